@@ -1,0 +1,1 @@
+"""Cross-lingual stance detection and multilingual news framing."""
