@@ -1,0 +1,14 @@
+"""Fused contrastive losses and bilinear scoring as PyTorch operators. Needs only torch."""
+
+from clstance_ext.bilinear import bilinear_scores, memory_hops
+from clstance_ext.losses import alignment_loss, alignment_parts, supcon_loss
+from clstance_ext.reference import AlignmentParts
+
+__all__ = [
+    "AlignmentParts",
+    "alignment_loss",
+    "alignment_parts",
+    "bilinear_scores",
+    "memory_hops",
+    "supcon_loss",
+]
