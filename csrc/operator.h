@@ -1,0 +1,81 @@
+// What the torch side of every operator shares: argument checks, types, streams and autograd rules.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/core/grad_mode.h>
+#include <c10/core/DeviceGuard.h>
+#include <torch/library.h>
+
+#include "scalar.h"
+
+#ifdef CLSTANCE_WITH_CUDA
+#include <c10/cuda/CUDAStream.h>
+#endif
+
+namespace clstance {
+
+using at::Tensor;
+
+inline Scalar scalar_of(const Tensor& tensor) {
+  switch (tensor.scalar_type()) {
+    case at::kDouble: return Scalar::Float64;
+    case at::kFloat: return Scalar::Float32;
+    case at::kBFloat16: return Scalar::BFloat16;
+    case at::kHalf: return Scalar::Float16;
+    default: TORCH_CHECK_TYPE(false, "no kernel takes ", tensor.scalar_type());
+  }
+}
+
+// The type in which sums of this tensor's elements are kept.
+inline at::ScalarType wide_type(const Tensor& tensor) {
+  return tensor.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
+}
+
+// `shape` is the wanted shape in words, such as "[rows, width]".
+inline void check_dims(const Tensor& tensor, const char* name, int64_t dims, const char* shape) {
+  TORCH_CHECK_VALUE(tensor.dim() == dims, name, " must have shape ", shape, ", but has shape ",
+                    tensor.sym_sizes());
+}
+
+inline void check_floating(const Tensor& tensor, const char* name) {
+  const auto type = tensor.scalar_type();
+  TORCH_CHECK_TYPE(
+      type == at::kDouble || type == at::kFloat || type == at::kBFloat16 || type == at::kHalf, name,
+      " must be float64, float32, bfloat16 or float16, but is ", type);
+}
+
+inline void check_same_device(const Tensor& tensor, const char* name, const Tensor& other,
+                              const char* other_name) {
+  TORCH_CHECK_VALUE(tensor.device() == other.device(), name, " is on ", tensor.device(), ", but ",
+                    other_name, " is on ", other.device(), ": move them to one device");
+}
+
+// Call first in backward, where grad mode is on only under create_graph. The kernels' gradients
+// have no graph, so a second derivative through them would silently be wrong.
+inline void refuse_second_derivative(const char* name) {
+  TORCH_CHECK_NOT_IMPLEMENTED(!at::GradMode::is_enabled(), name,
+                              " has no second derivative: leave out create_graph=True, or use "
+                              "clstance_ext.reference.",
+                              name);
+}
+
+// A handle for calling `name` through the dispatcher, which lets torch.compile trace the call.
+// Keep it in a static: static const auto handle = find_operator<decltype(kernel)>("clstance::x");
+template <typename Signature>
+auto find_operator(const char* name) {
+  return c10::Dispatcher::singleton().findSchemaOrThrow(name, "").typed<Signature>();
+}
+
+// While one lives, autocast leaves the types of a kernel's own matrix products alone.
+struct NoAutocast {
+  c10::impl::ExcludeDispatchKeyGuard guard{c10::autocast_dispatch_keyset};
+};
+
+#ifdef CLSTANCE_WITH_CUDA
+inline cudaStream_t stream_of(const Tensor& tensor) {
+  return c10::cuda::getCurrentCUDAStream(tensor.get_device()).stream();
+}
+#endif
+
+}  // namespace clstance
