@@ -1,0 +1,161 @@
+"""The BERT and RoBERTa (XLM-R) families, computed on packed tokens with no padding."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import dropout, embedding, gelu
+
+from clstance.encoders.attention import Spans, attend
+from clstance.encoders.base import (
+    FLOAT_TYPES,
+    Encoder,
+    Pooling,
+    float_type,
+    segment_separator,
+    to_device,
+)
+from clstance.text.ragged import Ragged
+from clstance.text.tokenizer import Controls
+
+_LAYER_NAMES = {
+    "attention_out": "attention.output.dense",
+    "attention_norm": "attention.output.LayerNorm",
+    "expand": "intermediate.dense",
+    "contract": "output.dense",
+    "output_norm": "output.LayerNorm",
+}
+
+
+def is_bert(config: dict[str, Any]) -> bool:
+    return (
+        config.get("model_type") in ("bert", "roberta", "xlm-roberta", "camembert")
+        and config.get("hidden_act", "gelu") == "gelu"
+        and config.get("position_embedding_type", "absolute") == "absolute"
+        and not config.get("is_decoder")
+    )
+
+
+@dataclass(frozen=True)
+class Shape:
+    width: int
+    inner_width: int
+    heads: int
+    layers: int
+    epsilon: float
+    dropout: float
+    attention_dropout: float
+    first_position: int
+
+    @classmethod
+    def of(cls, config: dict[str, Any]) -> "Shape":
+        # RoBERTa numbers positions from just after its padding id.
+        is_roberta = config["model_type"] != "bert"
+        return cls(
+            width=config["hidden_size"],
+            inner_width=config["intermediate_size"],
+            heads=config["num_attention_heads"],
+            layers=config["num_hidden_layers"],
+            epsilon=config.get("layer_norm_eps", 1e-12),
+            dropout=config.get("hidden_dropout_prob", 0.1),
+            attention_dropout=config.get("attention_probs_dropout_prob", 0.1),
+            first_position=config.get("pad_token_id", 1) + 1 if is_roberta else 0,
+        )
+
+
+class Layer(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.shape = shape
+        self.qkv = nn.Linear(shape.width, 3 * shape.width)
+        self.attention_out = nn.Linear(shape.width, shape.width)
+        self.attention_norm = nn.LayerNorm(shape.width, shape.epsilon)
+        self.expand = nn.Linear(shape.width, shape.inner_width)
+        self.contract = nn.Linear(shape.inner_width, shape.width)
+        self.output_norm = nn.LayerNorm(shape.width, shape.epsilon)
+
+    def forward(self, hidden: Tensor, spans: Spans, first_only: bool) -> Tensor:
+        """With `first_only`, computes just the first token of each row."""
+        query, key, value = self.qkv(hidden).unflatten(1, (3, self.shape.heads, -1)).unbind(1)
+        queries = spans
+        if first_only:
+            starts, rows = spans.offsets[:-1], len(spans.lengths)
+            hidden, query = hidden.index_select(0, starts), query.index_select(0, starts)
+            offsets = torch.arange(rows + 1, dtype=torch.int32, device=hidden.device)
+            queries = Spans(offsets, [1] * rows)
+        rate = self.shape.attention_dropout if self.training else 0.0
+        mixed = attend(query, key, value, queries, spans, rate)
+        hidden = self.attention_norm(hidden + self._drop(self.attention_out(mixed)))
+        return self.output_norm(hidden + self._drop(self.contract(gelu(self.expand(hidden)))))
+
+    def _drop(self, hidden: Tensor) -> Tensor:
+        return dropout(hidden, self.shape.dropout, self.training)
+
+
+class BertEncoder(Encoder):
+    words: Tensor
+
+    def __init__(
+        self, shape: Shape, words: Tensor, weights: dict[str, Tensor], controls: Controls
+    ) -> None:
+        """`weights` has transformers' names, without the model's prefix."""
+        positions = weights["embeddings.position_embeddings.weight"][shape.first_position :]
+        segments = weights["embeddings.token_type_embeddings.weight"]
+        super().__init__(shape.width, len(positions), segment_separator(controls, len(segments)))
+        self.shape = shape
+        self.register_buffer("words", words, persistent=False)
+        self.position_table = nn.Parameter(positions.float())
+        self.segment_table = nn.Parameter(segments.float())
+        with torch.device("meta"):
+            self.norm = nn.LayerNorm(shape.width, shape.epsilon)
+            self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.layers))
+        _assign(self.norm, weights, "embeddings.LayerNorm")
+        for index, layer in enumerate(self.layers):
+            prefix = f"encoder.layer.{index}"
+            parts = [f"{prefix}.attention.self.{part}" for part in ("query", "key", "value")]
+            _assign(layer.get_submodule("qkv"), weights, *parts)
+            for ours, theirs in _LAYER_NAMES.items():
+                _assign(layer.get_submodule(ours), weights, f"{prefix}.{theirs}")
+
+    @property
+    def device(self) -> torch.device:
+        return self.words.device
+
+    def freeze(self, precision: str) -> None:
+        self.precision = float_type(precision, self.device)
+        self.eval().requires_grad_(False)
+        for parameter in self.parameters():
+            parameter.data = parameter.data.to(FLOAT_TYPES[self.precision])
+
+    def _encode(self, tokens: Ragged, pooling: Pooling) -> Tensor:
+        rows = tokens.row_of_each_value()
+        positions = np.arange(len(rows)) - tokens.offsets[rows]
+        columns = (tokens.values, positions, self.segments(tokens), rows, tokens.offsets)
+        packed = to_device(np.concatenate(columns, dtype=np.int32), self.device)
+        ids, position_ids, segment_ids, row_ids, offsets = packed.split(list(map(len, columns)))
+        spans = Spans(offsets, tokens.lengths.tolist())
+
+        hidden = self._embed(ids, position_ids, segment_ids)
+        for layer in self.layers:
+            hidden = layer(hidden, spans, pooling == "first" and layer is self.layers[-1])
+        hidden = hidden.float()
+        if pooling == "first":
+            return hidden
+        sums = hidden.new_zeros(len(tokens), self.width).index_add(0, row_ids, hidden)
+        return sums / offsets.diff()[:, None]
+
+    def _embed(self, ids: Tensor, positions: Tensor, segments: Tensor) -> Tensor:
+        hidden = embedding(positions, self.position_table) + embedding(segments, self.segment_table)
+        hidden = hidden + embedding(ids, self.words).to(hidden.dtype)
+        return dropout(self.norm(hidden), self.shape.dropout, self.training)
+
+
+def _assign(module: nn.Module, weights: dict[str, Tensor], *names: str) -> None:
+    """Give `module` the weight and bias stored under `names`, stacked if there are several."""
+    state = {}
+    for kind in ("weight", "bias"):
+        parts = [weights[f"{name}.{kind}"].float() for name in names]
+        state[kind] = torch.cat(parts) if len(parts) > 1 else parts[0]
+    module.load_state_dict(state, assign=True)

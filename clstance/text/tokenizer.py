@@ -1,0 +1,110 @@
+"""Text to token ids. Control tokens are added apart, so no text can pass for one."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from clstance.text.ragged import Ragged
+
+
+@dataclass(frozen=True)
+class Controls:
+    """The control tokens around one text, or around and between two."""
+
+    before: tuple[int, ...]
+    between: tuple[int, ...]
+    after: tuple[int, ...]
+    # BERT gives the second text of a pair its own segment id; the RoBERTa family does not.
+    has_segments: bool = False
+
+
+class Tokenizer(ABC):
+    """Safe to share between threads; `encode` releases the interpreter lock."""
+
+    def __init__(self, size: int, controls: Controls) -> None:
+        self.size = size
+        self.controls = controls
+        self.single_overhead = len(controls.before) + len(controls.after)
+        self.pair_overhead = self.single_overhead + len(controls.between)
+        self._before = np.array(controls.before, np.int32)
+        self._between = np.array(controls.between, np.int32)
+        self._after = np.array(controls.after, np.int32)
+
+    @abstractmethod
+    def encode(self, texts: Sequence[str]) -> Ragged:
+        """One row of ids for each text, without control tokens."""
+
+    def single(self, ids: np.ndarray) -> np.ndarray:
+        return np.concatenate((self._before, ids, self._after), dtype=np.int32, casting="unsafe")
+
+    def pair(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        parts = (self._before, first, self._between, second, self._after)
+        return np.concatenate(parts, dtype=np.int32, casting="unsafe")
+
+
+class XlmrTokenizer(Tokenizer):
+    """XLM-R's own SentencePiece model, which loads and runs far faster than its JSON form."""
+
+    _START, _END, _UNKNOWN = 0, 2, 3
+
+    def __init__(self, model: Path) -> None:
+        import sentencepiece
+
+        self._pieces = sentencepiece.SentencePieceProcessor(model_file=str(model))
+        controls = Controls((self._START,), (self._END, self._END), (self._END,))
+        # XLM-R puts <pad> before the pieces and <mask> after them.
+        super().__init__(self._pieces.get_piece_size() + 2, controls)
+
+    def encode(self, texts: Sequence[str]) -> Ragged:
+        rows = self._pieces.encode(list(texts), return_type="numpy", num_threads=1) if texts else []
+        pieces = Ragged.of(rows)
+        ids = pieces.values + 1
+        ids[pieces.values == self._pieces.unk_id()] = self._UNKNOWN
+        return Ragged(ids, pieces.offsets)
+
+
+class JsonTokenizer(Tokenizer):
+    """Any Hugging Face `tokenizer.json`."""
+
+    def __init__(self, path: Path) -> None:
+        import tokenizers
+
+        definition = json.loads(path.read_bytes())
+        _hide_control_pieces(definition)
+        self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(definition))
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        self._tokenizer.encode_special_tokens = True
+        super().__init__(self._tokenizer.get_vocab_size(), self._find_controls())
+
+    def encode(self, texts: Sequence[str]) -> Ragged:
+        encodings = self._tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
+        return Ragged.of([np.array(encoding.ids, np.int32) for encoding in encodings])
+
+    def _find_controls(self) -> Controls:
+        pair = self._tokenizer.encode("a", "a")
+        text = [i for i, special in enumerate(pair.special_tokens_mask) if not special]
+        first, second = text[: len(text) // 2], text[len(text) // 2 :]
+        return Controls(
+            before=tuple(pair.ids[: first[0]]),
+            between=tuple(pair.ids[first[-1] + 1 : second[0]]),
+            after=tuple(pair.ids[second[-1] + 1 :]),
+            has_segments=pair.type_ids[second[0]] == 1,
+        )
+
+
+def _hide_control_pieces(definition: dict) -> None:
+    """A unigram model lists `</s>` as an ordinary piece, and would find it in the text.
+
+    No text has a space left in it when pieces are looked up, so a space hides the piece.
+    """
+    if definition["model"].get("type") != "Unigram":
+        return
+    pieces = definition["model"]["vocab"]
+    for token in definition["added_tokens"]:
+        if token["special"] and token["id"] < len(pieces):
+            token["content"] = pieces[token["id"]][0] = f"control {token['content']}"
