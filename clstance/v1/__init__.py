@@ -1,0 +1,1 @@
+"""The wire contract, and the stubs that `proto/generate.sh` makes from it."""
