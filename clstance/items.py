@@ -38,6 +38,8 @@ class Article(NamedTuple):
     def check(self, limits: Limits) -> None:
         title = _has_text("title", self.title, limits.claim_chars)
         body = _has_text("body", self.body, limits.document_chars)
+        if self.language is not None:
+            _has_text("language", self.language, limits.claim_chars)
         if not (title or body):
             raise InputError("the title and the body are both empty")
 
@@ -47,6 +49,10 @@ def _has_text(name: str, text: object, limit: int) -> bool:
         raise InputError(f"the {name} must be a string, not {type(text).__name__}")
     if len(text) > limit:
         raise LimitError(f"the {name} has {len(text):,} characters; the limit is {limit:,}")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"the {name} has a lone surrogate at character {error.start}") from error
     return bool(text) and not text.isspace()
 
 

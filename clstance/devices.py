@@ -1,0 +1,17 @@
+"""Finds the device that a user named."""
+
+import torch
+
+from clstance.errors import InputError
+
+
+def find_device(name: str | torch.device) -> torch.device:
+    """`auto` is the current GPU if there is one, and otherwise the CPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+        choices = ", ".join(["auto", "cpu", *gpus])
+        raise InputError(f"the device {str(name)!r} is not available; use {choices}") from error

@@ -1,0 +1,112 @@
+"""The memory network of Mohtarami, Glass and Nakov (2019)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from clstance.config import MemnetConfig
+from clstance.encoders import load_tokenizer, load_word_table
+from clstance.models.stance import Document, PairFeatures, StanceModel
+from clstance.models.word_encoders import WordEncoder
+from clstance.text.tfidf import Weighted, cosines
+from clstance.text.word_vectors import WordVectors
+from clstance_ext import memory_hops
+
+_SIMILARITIES = 6  # the maximum and mean of the TF-IDF, LSTM and CNN scores
+_CHUNK_TOKENS = 1 << 16
+
+
+@dataclass(eq=False, slots=True)
+class MemnetFeatures(PairFeatures):
+    claim: Weighted
+    cosines: np.ndarray
+
+
+class Memory(NamedTuple):
+    """Component M: the LSTM and CNN vectors of distinct claims, or of documents' passages."""
+
+    lstm: Tensor
+    cnn: Tensor
+    offsets: Tensor
+
+
+class Memnet(StanceModel[MemnetConfig, MemnetFeatures]):
+    def __init__(self, config: MemnetConfig) -> None:
+        if config.vector_files:
+            vectors = WordVectors.read(config.vector_files, config.fold_spelling)
+            super().__init__(config, vectors, config.max_passages)
+            self.table = vectors.table
+        else:
+            super().__init__(config, load_tokenizer(config.encoder), config.max_passages)
+            self.table = load_word_table(config.encoder)
+        self._tables = {self.table.device: self.table}
+        self.claim_encoder = WordEncoder(self.table.shape[1], config)
+        self.passage_encoder = WordEncoder(self.table.shape[1], config)
+        # Both start as one network under identity matrices, so scores begin as similarities.
+        self.passage_encoder.load_state_dict(self.claim_encoder.state_dict())
+        self.lstm_matrix = nn.Parameter(torch.eye(config.lstm_width) / config.lstm_width**0.5)
+        self.cnn_matrix = nn.Parameter(torch.eye(config.cnn_maps) / config.cnn_maps)
+        width = 2 * config.cnn_maps + _SIMILARITIES + config.lstm_width
+        self._add_classifier(width, config.hidden_width)
+
+    def match(self, claims: Sequence[Weighted], document: Document) -> list[MemnetFeatures]:
+        tfidf = cosines(Weighted.join(claims), document.passages).T.numpy()
+        tokens = len(document.passages.weights)
+        return [
+            MemnetFeatures(document, tokens + len(c.weights), document.truncated, None, c, row)
+            for c, row in zip(claims, tfidf, strict=True)
+        ]
+
+    def read(self, features: Sequence[MemnetFeatures]) -> tuple[Tensor, Tensor]:
+        claims, claim_index = _distinct([pair.claim for pair in features])
+        documents, document_index = _distinct([pair.document.passages for pair in features])
+        tfidf = np.concatenate([pair.cosines for pair in features])
+        return self.respond(
+            self.remember(claims, self.claim_encoder),
+            self.remember(documents, self.passage_encoder),
+            *map(self._move, (tfidf, claim_index, document_index)),
+        )
+
+    def remember(self, groups: Sequence[Weighted], encoder: WordEncoder) -> Memory:
+        """Encodes the texts, a bounded number of tokens at a time."""
+        texts = Weighted.join(groups)
+        starts = np.unique(texts.tokens.offsets[:-1] // _CHUNK_TOKENS, return_index=True)[1]
+        chunks = map(texts.rows, starts, [*starts[1:], len(texts.tokens)])
+        encoded = [encoder(self._embed(chunk.tokens.values), chunk.tokens) for chunk in chunks]
+        lstm, cnn = map(torch.cat, zip(*encoded, strict=True))
+        return Memory(lstm, cnn, self._move(np.cumsum([0, *(len(g.tokens) for g in groups)])))
+
+    def respond(
+        self, claims: Memory, passages: Memory, tfidf: Tensor, claim: Tensor, document: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Components F, G and O, and the input of R, for the pairs (claim[i], document[i])."""
+        matrices = self.lstm_matrix, self.cnn_matrix
+        with torch.autocast(self.device.type, enabled=False):
+            output, scores = memory_hops(*claims[:2], *passages, *matrices, tfidf, claim, document)
+        # The six similarities say the most, and unscaled they are lost among 500 other values.
+        memory, similarities = output.split([self.config.cnn_maps, _SIMILARITIES], 1)
+        similarities = 3 * torch.asinh(10 * similarities)
+        # A network that always sees the claim learns a small corpus's claims by heart.
+        claim_vectors = torch.cat(claims[:2], 1).index_select(0, claim)
+        claim_vectors = F.dropout1d(claim_vectors, self.config.claim_dropout, self.training)
+        claim_vectors = claim_vectors / claim_vectors.shape[1] ** 0.5
+        return torch.cat([torch.asinh(memory), similarities, claim_vectors], 1), scores
+
+    def _embed(self, ids: np.ndarray) -> Tensor:
+        if self.device not in self._tables:
+            self._tables[self.device] = self.table.to(self.device)
+        words = F.embedding(self._move(ids), self._tables[self.device]).float()
+        words = F.layer_norm(words, words.shape[1:])
+        return F.dropout1d(words, self.config.word_dropout, self.training)
+
+
+def _distinct(texts: list[Weighted]) -> tuple[list[Weighted], np.ndarray]:
+    """The distinct objects, and where each of `texts` is among them."""
+    distinct = {id(text): text for text in texts}
+    position = {key: index for index, key in enumerate(distinct)}
+    return [*distinct.values()], np.array([position[id(text)] for text in texts])

@@ -1,0 +1,154 @@
+"""Turns items into results in two stages, so that text is prepared while the model runs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+import torch
+
+from clstance.errors import ClstanceError, InputError
+from clstance.items import Article, FramingResult, ItemError, Limits, Pair, StanceResult, Task
+from clstance.models import Model
+
+ResultT = TypeVar("ResultT", StanceResult, FramingResult)
+
+NOT_FINITE = ItemError("INTERNAL", "the model gave a value that is not a number")
+_OUT_OF_MEMORY = ItemError("RESOURCE_EXHAUSTED", "the device has too little memory for this item")
+_CHUNK_ITEMS, _CHUNK_CHARS = 256, 1 << 20
+
+
+@dataclass(slots=True)
+class Job(Generic[ResultT]):
+    """One prepared item. It has its `result` already when the model is not needed."""
+
+    item: Any = None
+    features: Any = None
+    tokens: int = 0
+    max_evidence: int = 0
+    result: ResultT | None = None
+
+
+class Predictor(ABC, Generic[ResultT]):
+    """A frozen model. A bad item gets a result with an `error`, and affects no other."""
+
+    task: ClassVar[Task]
+    item_type: ClassVar[type[Pair] | type[Article]]
+    result_type: type[ResultT]
+
+    def __init__(self, model: Model[Any, Any], name: str, limits: Limits) -> None:
+        self.model = model
+        self.name = name
+        self.limits = limits
+        self.version = model.version
+        self.labels: tuple[str, ...] = model.config.labels
+        self.device = model.device
+        self.batch_tokens = 65_536 if self.device.type == "cuda" else 2_048
+        self.cache_hits = 0
+
+    def predict(self, items: Iterable[Any], max_evidence: int = 3) -> list[ResultT]:
+        """One result for each item, in order."""
+        items = list(items)
+        if len(items) > _CHUNK_ITEMS or sum(map(_characters, items)) > _CHUNK_CHARS:
+            return list(self.stream(items, max_evidence))
+        return self.run(self.prepare(items, max_evidence))
+
+    def stream(self, items: Iterable[Any], max_evidence: int = 3) -> Iterator[ResultT]:
+        """Like `predict`, for any number of items: it holds two chunks of them at a time."""
+        with ThreadPoolExecutor(1, "clstance-prepare") as pool:
+            previous = None
+            for chunk in _chunks(items):
+                ahead = pool.submit(self.prepare, chunk, max_evidence)
+                if previous:
+                    yield from self.run(previous.result())
+                previous = ahead
+            if previous:
+                yield from self.run(previous.result())
+
+    def prepare(self, items: Sequence[Any], max_evidence: int = 3) -> list[Job[ResultT]]:
+        """Checks, tokenizes and ranks on the CPU. Any thread may call it."""
+        if max_evidence < 0:
+            raise InputError(f"max_evidence must be 0 or more, not {max_evidence}")
+        jobs = [self._checked(item, max_evidence) for item in items]
+        good = [job for job in jobs if job.result is None]
+        featurized = self.model.featurize([job.item for job in good]) if good else []
+        for job, features in zip(good, featurized, strict=True):
+            if isinstance(features, InputError):
+                job.result = self.result_type(error=ItemError.of(features))
+            else:
+                job.features = features
+                job.result = self._without_model(job)
+                job.tokens = 0 if job.result else features.tokens
+        return jobs
+
+    def run(self, jobs: Sequence[Job[ResultT]]) -> list[ResultT]:
+        """Runs the model on prepared jobs, `batch_tokens` at a time. One thread at a time."""
+        waiting = [job for job in jobs if job.result is None]
+        answers = (result for batch in self._batches(waiting) for result in self._run_batch(batch))
+        return [job.result or next(answers) for job in jobs]
+
+    def warm_up(self) -> None:
+        """Pays the costs of a first call now, and raises if the model cannot answer."""
+        text = "The council approved the new bridge on Monday."
+        (result,) = self.predict([(text, text)])
+        if result.error:
+            raise ClstanceError(f"the model {self.name} cannot answer: {result.error.message}")
+
+    def _checked(self, item: Any, max_evidence: int) -> Job[ResultT]:
+        try:
+            item = self._as_item(item)
+            item.check(self.limits)
+        except InputError as error:
+            return Job(result=self.result_type(error=ItemError.of(error)))
+        return Job(item, max_evidence=max_evidence)
+
+    def _as_item(self, item: Any) -> Pair | Article:
+        fields = self.item_type._fields
+        if not isinstance(item, tuple | list) or not 2 <= len(item) <= len(fields):
+            raise InputError(f"an item must be a tuple ({', '.join(fields)})")
+        return self.item_type(*item)
+
+    def _batches(self, jobs: list[Job[ResultT]]) -> Iterator[list[Job[ResultT]]]:
+        batch: list[Job[ResultT]] = []
+        tokens = 0
+        for job in jobs:
+            if batch and tokens + job.tokens > self.batch_tokens:
+                yield batch
+                batch, tokens = [], 0
+            batch.append(job)
+            tokens += job.tokens
+        if batch:
+            yield batch
+
+    def _run_batch(self, jobs: list[Job[ResultT]]) -> list[ResultT]:
+        try:
+            with torch.inference_mode():
+                return self._answer(jobs)
+        except (torch.OutOfMemoryError, MemoryError):
+            pass  # Retried outside this block, whose traceback keeps the failed tensors alive.
+        if len(jobs) == 1:
+            return [self.result_type(error=_OUT_OF_MEMORY)]
+        return self._run_batch(jobs[: len(jobs) // 2]) + self._run_batch(jobs[len(jobs) // 2 :])
+
+    def _without_model(self, job: Job[ResultT]) -> ResultT | None:
+        return None
+
+    @abstractmethod
+    def _answer(self, jobs: list[Job[ResultT]]) -> list[ResultT]: ...
+
+
+def _characters(item: Any) -> int:
+    return sum(len(f) for f in item if isinstance(f, str)) if isinstance(item, tuple | list) else 0
+
+
+def _chunks(items: Iterable[Any]) -> Iterator[list[Any]]:
+    chunk, characters = [], 0
+    for item in items:
+        chunk.append(item)
+        characters += _characters(item)
+        if len(chunk) == _CHUNK_ITEMS or characters >= _CHUNK_CHARS:
+            yield chunk
+            chunk, characters = [], 0
+    if chunk:
+        yield chunk

@@ -1,0 +1,27 @@
+"""Framing results: every frame that passes its language's threshold."""
+
+import math
+
+from clstance.items import Article, FramingResult
+from clstance.labels import language_code
+from clstance.predictor import NOT_FINITE, Job, Predictor
+
+
+class FramingPredictor(Predictor[FramingResult]):
+    task = "framing"
+    item_type = Article
+    result_type = FramingResult
+
+    def _answer(self, jobs: list[Job[FramingResult]]) -> list[FramingResult]:
+        logits = self.model.classify(self.model.represent([job.features for job in jobs]))
+        return list(map(self._result, jobs, self.model.calibrated(logits).tolist()))
+
+    def _result(self, job: Job[FramingResult], row: list[float]) -> FramingResult:
+        if not math.isfinite(sum(row)):
+            return FramingResult(error=NOT_FINITE)
+        config = self.model.config
+        threshold = config.thresholds.get(language_code(job.item.language), config.threshold)
+        probabilities = dict(zip(self.labels, row, strict=True))
+        frames = [label for label in self.labels if probabilities[label] >= threshold]
+        frames.sort(key=probabilities.__getitem__, reverse=True)
+        return FramingResult(frames, probabilities, job.features.truncated)
