@@ -1,0 +1,3 @@
+from clstance_cli.main import main
+
+main()
