@@ -1,0 +1,207 @@
+"""Gold labels, however they are written: in a cell, in 0/1 columns, or in a second file."""
+
+import ast
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from clstance.errors import InputError
+from clstance.items import Task
+from clstance.labels import FRAMES, STANCES, label_key
+from clstance.records.fields import cell_text, find_column, hoped_for, match_fields, missing_column
+from clstance.records.sources import read_rows
+from clstance.records.streams import as_text, open_bytes
+from clstance.records.types import Gauge, ReadOptions, Row, is_blank, name_key
+
+LABEL_FIELD = {"stance": "stance", "framing": "frames"}
+_FILE_KEYS = ("file", "filename", "name", "articleid", "article", "path")
+_YES = {"1", "1.0", "true", "yes", "y", "x"}
+_NO = {"0", "0.0", "false", "no", "n", ""}
+
+Labels = tuple[str, ...]
+
+
+def _key(label: str) -> str:
+    label = unicodedata.normalize("NFKC", label).replace("&", " and ").strip().rstrip(".")
+    return label_key(re.sub(r"^([+-]?\d+)\.0+$", r"\1", label))
+
+
+class Spellings:
+    """Gives each label one spelling: the built-in one, or else the first that the file uses."""
+
+    def __init__(self, task: Task, options: ReadOptions) -> None:
+        self.task = task
+        built_in = STANCES if task == "stance" else FRAMES
+        self._built_in = {_key(label): label for label in built_in}
+        self._known = dict(self._built_in)
+        for written, meant in options.labels.items():
+            self._known[_key(written)] = self._built_in.get(_key(meant), meant.strip())
+        for meant in list(self._known.values()):
+            self._known.setdefault(_key(meant), meant)
+        self._used: set[str] = set()
+        self._suspects: dict[str, str] = {}  # a built-in label -> one that is nearly the same
+
+    def parse(self, value: Any) -> Labels:
+        """The labels in one cell."""
+        if self.task == "stance":
+            if is_blank(value):
+                raise InputError("the stance is empty")
+            return (self.spell(cell_text(value, "stance")),)
+        if value is None:
+            raise InputError("the frames are missing: write [] for an article that has none")
+        names = value if isinstance(value, list) else self._split(cell_text(value, "frames"))
+        texts = (cell_text(name, "frame") for name in names if not is_blank(name))
+        return tuple(dict.fromkeys(map(self.spell, texts)))
+
+    def spell(self, label: str) -> str:
+        key = _key(label)
+        if key not in self._known:
+            self._known[key] = self._admit(label.strip(), key)
+        label = self._known[key]
+        self._used.add(label)
+        for built_in, suspect in self._suspects.items():
+            if built_in in self._used:
+                raise InputError(
+                    f"the labels include both {built_in!r} and {suspect!r}: pass --label "
+                    f"'{suspect}={built_in}' if they are one, or '{suspect}={suspect}' if not"
+                )
+        return label
+
+    def _admit(self, label: str, key: str) -> str:
+        if re.fullmatch(r"[+-]?\d+(\.\d+)?", key):
+            example = next(iter(self._built_in.values()))
+            raise InputError(
+                f"the label {label} is a number, and data sets number their labels differently: "
+                f"say what each means, as in --label {label}={example}"
+            )
+        for near in difflib.get_close_matches(key, self._built_in, 1, cutoff=0.8):
+            self._suspects[self._built_in[near]] = label
+        return unicodedata.normalize("NFC", label)
+
+    def _split(self, text: str) -> list[Any]:
+        text = text.strip()
+        if text.startswith(("[", "(", "{")) and text.endswith(("]", ")", "}")):
+            # numpy prints lists without commas, and Python would join their strings.
+            try:
+                value = ast.literal_eval(re.sub(r"""(['"])\s+(['"])""", r"\1,\2", text))
+            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                text = text[1:-1]
+            else:
+                if isinstance(value, dict) and value:
+                    raise InputError("the frames must be a list of names, not a mapping")
+                return list(value) if isinstance(value, list | tuple | set | dict) else [value]
+        names: list[str] = []
+        for name in re.split(r"[,;|\t\n，；、،]", text):
+            # "Legality, constitutionality and jurisprudence" is one frame.
+            if names and name.strip() and _key(f"{names[-1]},{name}") in self._known:
+                names[-1] += f",{name}"
+            else:
+                names.append(name)
+        return names
+
+
+class ColumnLabels:
+    """Labels that stand in a file's own rows."""
+
+    def __init__(self, spellings: Spellings, name: str, options: ReadOptions, gauge: Gauge) -> None:
+        field = LABEL_FIELD[spellings.task]
+        self._spellings = spellings
+        self._column = gauge.fields.get(field)
+        self._flags: list[str] = []
+        if self._column is None and field == "frames":
+            self._flags = _flag_columns(name, options, gauge)
+        if self._column is None and not self._flags:
+            raise missing_column(name, field, gauge, ", or give the labels with --label-file FILE")
+
+    def of(self, cells: dict[str, Any]) -> Labels:
+        if self._column is not None:
+            return self._spellings.parse(cells.get(self._column))
+        return self._spellings.parse([flag for flag in self._flags if _is_set(flag, cells)])
+
+
+def _flag_columns(name: str, options: ReadOptions, gauge: Gauge) -> list[str]:
+    if listed := options.columns.get("frames"):
+        wanted = filter(None, listed.split(","))
+        return [find_column(column, gauge.columns, name, "--column frames=") for column in wanted]
+    frames = set(map(name_key, [*FRAMES, *options.labels]))
+    flags = [column for column in gauge.columns if name_key(column) in frames]
+    if 0 < len(flags) < len(FRAMES):
+        options.notify(
+            f"{name}: the frames are the columns {', '.join(flags)}; "
+            "--column frames=A,B,C names others"
+        )
+    return flags
+
+
+def _is_set(column: str, cells: dict[str, Any]) -> bool:
+    value = cell_text(cells.get(column), column).strip().lower()
+    if value not in _YES and value not in _NO:
+        raise InputError(f"the column {column!r} must hold 0 or 1, not {value[:40]!r}")
+    return value in _YES
+
+
+class FileLabels:
+    """Labels in a second file, keyed by id or file name. Each side must match the other."""
+
+    def __init__(self, path: Path, spellings: Spellings, options: ReadOptions) -> None:
+        self._path = path
+        self._labels: dict[str, Labels] = {}
+        self._unused: dict[str, str] = {}
+        for where, id_, labels in _keyed_labels(path, spellings, options):
+            if set(self._labels.setdefault(_id_key(id_), labels)) != set(labels):
+                raise InputError(f"{where}: the id {id_!r} already has other labels")
+            self._unused[_id_key(id_)] = f"{where}: no record has the id {id_!r}"
+
+    def of(self, id_: str) -> Labels:
+        for key in _id_key(id_), _id_key(id_.rpartition("/")[2]):
+            if key in self._labels:
+                self._unused.pop(key, None)
+                return self._labels[key]
+        raise InputError(f"{self._path} has no labels for the id {id_!r}")
+
+    def check_all_used(self) -> None:
+        for message in self._unused.values():
+            raise InputError(message)
+
+
+def _id_key(id_: str) -> str:
+    """`article12.txt`, `article12` and `12` name one article."""
+    id_ = unicodedata.normalize("NFC", id_.strip().replace("\\", "/"))
+    return re.sub(r"(?i)^(\./)?(article(?=\d))?|\.txt$", "", id_)
+
+
+def _keyed_labels(
+    path: Path, spellings: Spellings, options: ReadOptions
+) -> Iterator[tuple[str, str, Labels]]:
+    field = LABEL_FIELD[spellings.task]
+    columns = {field: options.columns[field]} if field in options.columns else {}
+    own = ReadOptions(columns, options.labels, encoding=options.encoding, quiet=options.quiet)
+    names, gauge = [*hoped_for(("id", field), own), *_FILE_KEYS], Gauge()
+    first = next(read_rows(path, own, names), None)
+    keys = [*("id", name_key(options.columns.get("id", "id"))), *_FILE_KEYS]
+    id_columns = [c for key in keys for c in (first.cells if first else ()) if name_key(c) == key]
+    if id_columns:
+        rows = match_fields(read_rows(path, own, names), str(path), [field], own, gauge)
+    else:
+        rows, gauge.fields, id_columns = _headerless_rows(path, own), {field: "labels"}, ["id"]
+    labels = None
+    for row in rows:
+        cells = row.checked()
+        labels = labels or ColumnLabels(spellings, str(path), own, gauge)
+        try:
+            yield row.where, cell_text(cells.get(id_columns[0]), "id"), labels.of(cells)
+        except InputError as error:
+            raise InputError(f"{row.where}: {error}") from None
+
+
+def _headerless_rows(path: Path, options: ReadOptions) -> Iterator[Row]:
+    """Lines of an id, a separator and the labels, as SemEval writes them."""
+    with open_bytes(path, Gauge()) as raw, as_text(raw, str(path), options) as text:
+        for number, line in enumerate(text, 1):
+            if line.strip():
+                id_, *labels = re.split(r"\t" if "\t" in line else "[,;]", line, maxsplit=1)
+                cells = {"id": id_.strip(' "\r\n'), "labels": "".join(labels).strip(' "\r\n')}
+                yield Row(f"{path}, row {number}", cells)
