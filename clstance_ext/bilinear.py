@@ -1,9 +1,22 @@
 """Bilinear scoring of passages against claims."""
 
+import torch
 from torch import Tensor
 
-from clstance_ext import reference
-from clstance_ext.fallback import run_reference
+from clstance_ext import kernels, reference
+from clstance_ext.fallback import check_offsets, check_pairs, run_reference
+
+
+def _autocast(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Under autocast, these operators run in its type, as matrix products do."""
+    device = tensors[0].device.type
+    if device == "meta" or not torch.is_autocast_enabled(device):
+        return tensors
+    dtype = torch.get_autocast_dtype(device)
+    return tuple(
+        tensor.to(dtype) if tensor.is_floating_point() and tensor.dtype != torch.float64 else tensor
+        for tensor in tensors
+    )
 
 
 def bilinear_scores(claims: Tensor, matrix: Tensor, evidence: Tensor, offsets: Tensor) -> Tensor:
@@ -12,6 +25,10 @@ def bilinear_scores(claims: Tensor, matrix: Tensor, evidence: Tensor, offsets: T
     Takes `claims` [B, Q], `matrix` [Q, D], `evidence` [P, D] and int64 `offsets` [B + 1], which
     rise from 0 to P. Returns [P].
     """
+    claims, matrix, evidence = _autocast(claims, matrix, evidence)
+    if kernels.available(claims.device):
+        return torch.ops.clstance.bilinear_scores.default(claims, matrix, evidence, offsets)
+    check_offsets(offsets, len(evidence), len(claims))
     scores = run_reference(reference.bilinear_scores, claims, matrix, evidence, offsets)
     return scores.to(claims.dtype)
 
@@ -38,17 +55,43 @@ def memory_hops(
     `tfidf` [T] and the returned q [T] run pair by pair over each pair's passages. The output
     [B, D′ + 6] is the mean of n′, then the maximum and the mean of t, of p and of q.
     """
-    output, q = run_reference(
-        reference.memory_hops,
-        claim_lstm,
-        claim_cnn,
-        passage_lstm,
-        passage_cnn,
-        offsets,
-        matrix_lstm,
-        matrix_cnn,
-        tfidf,
-        claim_index,
-        document_index,
+    *vectors, matrix_lstm, matrix_cnn = _autocast(
+        claim_lstm, claim_cnn, passage_lstm, passage_cnn, matrix_lstm, matrix_cnn
     )
-    return output.to(claim_lstm.dtype), q.to(claim_lstm.dtype)
+    dtype = vectors[0].dtype
+    if tfidf.dtype != dtype and tfidf.is_floating_point():
+        tfidf = tfidf.to(dtype)
+    arguments = (*vectors, offsets, matrix_lstm, matrix_cnn, tfidf, claim_index, document_index)
+    if kernels.available(claim_lstm.device):
+        return torch.ops.clstance.memory_hops.default(*arguments)
+    check_offsets(offsets, len(passage_lstm), len(offsets) - 1)
+    check_pairs(claim_index, len(claim_lstm), document_index, offsets, len(tfidf))
+    output, q = run_reference(reference.memory_hops, *arguments)
+    return output.to(dtype), q.to(dtype)
+
+
+@kernels.fake("bilinear_scores_forward")
+def _bilinear_shapes(inputs: list[Tensor]) -> list[Tensor]:
+    claims, _, evidence, _ = inputs
+    passages, width = evidence.shape
+    return [claims.new_empty(passages), claims.new_empty(claims.shape[0], width)]
+
+
+@kernels.fake("memory_hops_forward")
+def _hops_shapes(inputs: list[Tensor]) -> list[Tensor]:
+    """The output and q, then the two queries and the records of entries and pairs in bilinear.h."""
+    claims, _, passage_lstm, passage_cnn, _, _, _, tfidf, index, _ = inputs
+    return [
+        claims.new_empty(index.shape[0], passage_cnn.shape[1] + 6),
+        claims.new_empty(tfidf.shape),
+        claims.new_empty(claims.shape[0], passage_lstm.shape[1]),
+        claims.new_empty(claims.shape[0], passage_cnn.shape[1]),
+        reference.widen(tfidf).new_empty(tfidf.shape[0], 3),
+        index.new_empty(index.shape[0] + 8, 4),
+    ]
+
+
+@kernels.fake("bilinear_scores_backward")
+@kernels.fake("memory_hops_backward")
+def _gradient_shapes(saved: list[Tensor], incoming: list[Tensor], wanted: int) -> list[Tensor]:
+    return [tensor.new_empty(tensor.shape) for i, tensor in enumerate(saved) if wanted >> i & 1]
