@@ -70,7 +70,7 @@ __device__ Wide<T> hop(const Memory& memory, int64_t claim, int64_t first, int c
 }
 
 template <typename T, int N>
-__global__ void __launch_bounds__(kRowThreads, 8) forward_pairs(Hops hops, T* output, T* q) {
+__global__ void __launch_bounds__(kRowThreads, 6) forward_pairs(Hops hops, T* output, T* q) {
   using W = Wide<T>;
   const int64_t width = hops.cnn.width, pair = thread_index() / kWarp;
   const int lane = lane_index();

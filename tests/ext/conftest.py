@@ -1,0 +1,14 @@
+import pytest
+import torch
+
+from clstance_ext import kernels
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=needs_gpu)])
+def device(request):
+    """Each device, with its compiled kernels: the fallback would pass every comparison."""
+    chosen = torch.empty(0, device=request.param).device
+    assert kernels.available(chosen), kernels.status()
+    return chosen
