@@ -6,7 +6,7 @@ import sys
 import typer
 
 from clstance.errors import ClstanceError
-from clstance_cli import build, export, info
+from clstance_cli import build, export, info, serve
 
 app = typer.Typer(
     help="Cross-lingual stance detection and multilingual news framing.",
@@ -15,6 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(serve.serve)
 app.command()(export.export)
 app.command()(build.build)
 app.command()(info.info)

@@ -14,6 +14,7 @@ from clstance.v1 import inference_pb2 as pb
 # Enough to make gRPC's cost per message negligible, and too little for a reply to pass 4 MiB.
 REQUEST_ITEMS = 256
 REQUEST_BYTES = wire.MIB
+UNARY_EVIDENCE = 100
 # How far sending may run ahead of the caller's reading. Results are never much larger than their
 # items, so a caller that pauses cannot overflow the server's buffer of unread results.
 WINDOW_BYTES = 16 * wire.MIB
@@ -123,6 +124,8 @@ class Exchange:
 
     def single_request(self, items: list[Any]) -> Any:
         """One request that holds all the items, or None when they need a stream."""
+        if self._header.get("max_evidence", 0) > UNARY_EVIDENCE:
+            return None
         for item in items:
             self.add(item)
             if len(self._unsent) > 1 or self._last_bytes > REQUEST_BYTES:
