@@ -1,5 +1,6 @@
 """Attention within each row of a packed batch."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -12,7 +13,13 @@ class Spans(NamedTuple):
     """Where the rows lie. The host keeps its own copy, so it never has to ask the device."""
 
     offsets: Tensor  # int32, on the device
-    lengths: list[int]
+    longest: int  # or any number above it
+    lengths: Sequence[int] = ()  # flash attention does without them
+
+    def first_tokens(self) -> "Spans":
+        """The spans of a batch that has one token for each of these rows."""
+        offsets = torch.arange(len(self.offsets), dtype=torch.int32, device=self.offsets.device)
+        return Spans(offsets, 1, [1] * len(self.lengths))
 
 
 def attend(
@@ -27,8 +34,8 @@ def attend(
             value,
             queries.offsets,
             keys.offsets,
-            max(queries.lengths),
-            max(keys.lengths),
+            queries.longest,
+            keys.longest,
             dropout,
             False,
             False,
@@ -51,4 +58,4 @@ def has_flash(device: torch.device, dtype: torch.dtype, head_width: int) -> bool
 
 
 def _rows(packed: Tensor, spans: Spans) -> list[Tensor]:
-    return [row.transpose(0, 1)[None] for row in packed.split(spans.lengths)]
+    return [row.transpose(0, 1)[None] for row in packed.split(list(spans.lengths))]

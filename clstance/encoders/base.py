@@ -69,7 +69,10 @@ def float_type(precision: str, device: torch.device) -> str:
     if precision == "auto":
         return "float16" if device.type == "cuda" else "float32"
     if precision not in FLOAT_TYPES:
-        raise InputError(f"precision {precision!r} is not one of auto, {', '.join(FLOAT_TYPES)}")
+        raise InputError(
+            f"precision {precision!r} is not one of auto, {', '.join(FLOAT_TYPES)} "
+            "or, for a BERT or XLM-R encoder on a CPU, int16 and int8"
+        )
     return precision
 
 

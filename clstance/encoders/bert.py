@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, embedding, gelu
+from torch.nn.functional import dropout, embedding
 
-from clstance.encoders.attention import Spans, attend
+from clstance.encoders import graphs, integer
+from clstance.encoders.attention import Spans, attend, has_flash
 from clstance.encoders.base import (
     FLOAT_TYPES,
     Encoder,
@@ -17,8 +18,10 @@ from clstance.encoders.base import (
     segment_separator,
     to_device,
 )
+from clstance.errors import InputError
 from clstance.text.ragged import Ragged
 from clstance.text.tokenizer import Controls
+from clstance_ext.encoder import add_layer_norm, linear_gelu, span_means
 
 _LAYER_NAMES = {
     "attention_out": "attention.output.dense",
@@ -81,14 +84,19 @@ class Layer(nn.Module):
         query, key, value = self.qkv(hidden).unflatten(1, (3, self.shape.heads, -1)).unbind(1)
         queries = spans
         if first_only:
-            starts, rows = spans.offsets[:-1], len(spans.lengths)
+            # An empty row, which is padding, starts past the last token.
+            starts = spans.offsets[:-1].clamp(max=len(hidden) - 1)
             hidden, query = hidden.index_select(0, starts), query.index_select(0, starts)
-            offsets = torch.arange(rows + 1, dtype=torch.int32, device=hidden.device)
-            queries = Spans(offsets, [1] * rows)
+            queries = spans.first_tokens()
         rate = self.shape.attention_dropout if self.training else 0.0
         mixed = attend(query, key, value, queries, spans, rate)
-        hidden = self.attention_norm(hidden + self._drop(self.attention_out(mixed)))
-        return self.output_norm(hidden + self._drop(self.contract(gelu(self.expand(hidden)))))
+        hidden = add_layer_norm(hidden, self._drop(self.attention_out(mixed)), self.attention_norm)
+        update = self.contract(linear_gelu(hidden, self.expand))
+        return add_layer_norm(hidden, self._drop(update), self.output_norm)
+
+    def tensors(self) -> list[Tensor]:
+        """The weight and bias of each part, in the order of their use."""
+        return [getattr(part, kind) for part in self.children() for kind in ("weight", "bias")]
 
     def _drop(self, hidden: Tensor) -> Tensor:
         return dropout(hidden, self.shape.dropout, self.training)
@@ -105,6 +113,8 @@ class BertEncoder(Encoder):
         segments = weights["embeddings.token_type_embeddings.weight"]
         super().__init__(shape.width, len(positions), segment_separator(controls, len(segments)))
         self.shape = shape
+        self._integer_pass: integer.IntegerPass | None = None
+        self._graphs: graphs.Graphs | None = None
         self.register_buffer("words", words, persistent=False)
         self.position_table = nn.Parameter(positions.float())
         self.segment_table = nn.Parameter(segments.float())
@@ -124,32 +134,54 @@ class BertEncoder(Encoder):
         return self.words.device
 
     def freeze(self, precision: str) -> None:
-        self.precision = float_type(precision, self.device)
         self.eval().requires_grad_(False)
+        if precision == "auto":
+            precision = integer.fastest_exact_precision(self.shape, self.device) or precision
+        if precision in integer.BITS:
+            self._freeze_to_integers(precision)
+        else:
+            self._freeze_to_floats(float_type(precision, self.device))
+
+    def _freeze_to_integers(self, precision: str) -> None:
+        if obstacle := integer.obstacle(precision, self.shape, self.device):
+            raise InputError(f"precision {precision!r} cannot be used here: {obstacle}")
+        self.precision = precision
+        self._integer_pass = integer.IntegerPass(self, precision)
+        del self.layers, self.norm, self.position_table, self.segment_table
+
+    def _freeze_to_floats(self, precision: str) -> None:
+        self.precision, dtype = precision, FLOAT_TYPES[precision]
         for parameter in self.parameters():
-            parameter.data = parameter.data.to(FLOAT_TYPES[self.precision])
+            parameter.data = parameter.data.to(dtype)
+        if has_flash(self.device, dtype, self.width // self.shape.heads):
+            self.words = self.words.to(dtype)
+            self._graphs = graphs.Graphs(self._pool, self.device, self.max_tokens)
 
     def _encode(self, tokens: Ragged, pooling: Pooling) -> Tensor:
-        rows = tokens.row_of_each_value()
-        positions = np.arange(len(rows)) - tokens.offsets[rows]
-        columns = (tokens.values, positions, self.segments(tokens), rows, tokens.offsets)
+        segments = self.segments(tokens)
+        if self._integer_pass:
+            return self._integer_pass(tokens, segments, pooling)
+        if self._graphs and len(segments) <= graphs.MOST_TOKENS:
+            return self._graphs(tokens, segments, pooling)
+        columns = (tokens.values, segments, tokens.offsets)
         packed = to_device(np.concatenate(columns, dtype=np.int32), self.device)
-        ids, position_ids, segment_ids, row_ids, offsets = packed.split(list(map(len, columns)))
-        spans = Spans(offsets, tokens.lengths.tolist())
+        ids, segment_ids, offsets = packed.split(list(map(len, columns)))
+        lengths = tokens.lengths.tolist()
+        return self._pool(ids, segment_ids, Spans(offsets, max(lengths), lengths), pooling)
 
-        hidden = self._embed(ids, position_ids, segment_ids)
+    def _pool(self, ids: Tensor, segments: Tensor, spans: Spans, pooling: Pooling) -> Tensor:
+        hidden = self._embed(ids, segments, spans.offsets)
         for layer in self.layers:
             hidden = layer(hidden, spans, pooling == "first" and layer is self.layers[-1])
-        hidden = hidden.float()
-        if pooling == "first":
-            return hidden
-        sums = hidden.new_zeros(len(tokens), self.width).index_add(0, row_ids, hidden)
-        return sums / offsets.diff()[:, None]
+        return hidden.float() if pooling == "first" else span_means(hidden, spans.offsets)
 
-    def _embed(self, ids: Tensor, positions: Tensor, segments: Tensor) -> Tensor:
+    def _embed(self, ids: Tensor, segments: Tensor, offsets: Tensor) -> Tensor:
+        places = torch.arange(len(ids), dtype=torch.int32, device=ids.device)
+        starts = offsets.index_select(0, torch.bucketize(places, offsets[1:], right=True))
+        positions = (places - starts).clamp(max=self.max_tokens - 1)  # only padding is clamped
         hidden = embedding(positions, self.position_table) + embedding(segments, self.segment_table)
-        hidden = hidden + embedding(ids, self.words).to(hidden.dtype)
-        return dropout(self.norm(hidden), self.shape.dropout, self.training)
+        hidden = add_layer_norm(hidden, embedding(ids, self.words).to(hidden.dtype), self.norm)
+        return dropout(hidden, self.shape.dropout, self.training)
 
 
 def _assign(module: nn.Module, weights: dict[str, Tensor], *names: str) -> None:
