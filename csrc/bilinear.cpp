@@ -3,6 +3,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/mm.h>
 
 #include "list_operator.h"
 
@@ -19,12 +20,16 @@ namespace {
 void* pointer(const Tensor& tensor) { return tensor.defined() ? tensor.data_ptr() : nullptr; }
 int64_t* indices(const Tensor& tensor) { return static_cast<int64_t*>(pointer(tensor)); }
 
-Tensor new_like(const Tensor& tensor) { return at::empty(tensor.sizes(), tensor.options()); }
+Tensor new_tensor(at::IntArrayRef shape, at::TensorOptions options) {
+  return with_huge_pages(at::empty(shape, options));
+}
+
+Tensor new_like(const Tensor& tensor) { return new_tensor(tensor.sizes(), tensor.options()); }
 
 template <typename Record>
 Tensor new_records(int64_t count, const Tensor& beside) {
   constexpr int64_t words = sizeof(Record) / sizeof(int64_t);
-  return at::empty({count, words}, beside.options().dtype(at::kLong));
+  return new_tensor({count, words}, beside.options().dtype(at::kLong));
 }
 
 Tensors contiguous(at::TensorList tensors) {
@@ -44,8 +49,10 @@ class Multiplier {
  public:
   Tensor product(const Tensor& left, const Tensor& right) {
     const int64_t rows = left.size(0), depth = left.size(1), columns = right.size(1);
-    if (left.is_cpu() || depth > 1024 || rows * depth * columns > kSmall) return left.mm(right);
-    last_ = at::empty({rows, columns}, left.options());
+    last_ = new_tensor({rows, columns}, left.options());
+    if (left.is_cpu() || depth > 1024 || rows * depth * columns > kSmall) {
+      return at::mm_out(last_, left, right);
+    }
     small_.each[small_.count++] = {
         left.const_data_ptr(), right.const_data_ptr(), last_.data_ptr(), rows, columns, depth,
         {left.stride(0), left.stride(1)}, {right.stride(0), right.stride(1)}};
@@ -58,7 +65,6 @@ class Multiplier {
 
  private:
   static constexpr int64_t kSmall = 1 << 25;
-  NoAutocast no_autocast_;
   cuda::Products small_{};
   Tensor last_;
 };
@@ -136,7 +142,7 @@ Tensors forward(at::TensorList inputs) {
   Multiplier multiplier;
   in.push_back(multiplier.product(in[kClaims], in[kMatrix]));
   multiplier.finish();
-  const Tensor scores = at::empty({in[kEvidence].size(0)}, in[0].options());
+  const Tensor scores = new_tensor({in[kEvidence].size(0)}, in[0].options());
   if (scores.is_cpu()) {
     cpu::bilinear_forward(describe(in), pointer(scores));
   } else {
@@ -157,7 +163,7 @@ Tensors backward(at::TensorList saved, at::TensorList incoming, int64_t wanted) 
   const int64_t length = problem.segments.rows / std::max<int64_t>(problem.segments.count, 1);
   const int64_t slices = g.is_cuda() && hop.of_queries.defined() && length >= 512 ? length / 128 : 1;
   if (slices > 1) {
-    hop.of_queries = at::empty({problem.segments.count, slices, problem.memory.width}, g.options());
+    hop.of_queries = new_tensor({problem.segments.count, slices, problem.memory.width}, g.options());
   }
   hop.attach_to(problem.memory);
   if (g.is_cpu()) {
@@ -239,7 +245,7 @@ void check_pairs(const Hops& hops) {
 }
 
 Tensor new_entries(const Tensor& tfidf) {
-  return at::empty({tfidf.size(0), 3}, tfidf.options().dtype(wide_type(tfidf)));
+  return new_tensor({tfidf.size(0), 3}, tfidf.options().dtype(wide_type(tfidf)));
 }
 
 Tensors forward(at::TensorList inputs) {
@@ -253,7 +259,7 @@ Tensors forward(at::TensorList inputs) {
   in.push_back(new_entries(in[kTfidf]));
   in.push_back(new_records<Pair>(in[kClaimIndex].size(0) + kPartRecords, in[0]));
   const Hops hops = describe(in);
-  const Tensor output = at::empty({hops.pair_count, hops.cnn.width + kSummary}, in[0].options());
+  const Tensor output = new_tensor({hops.pair_count, hops.cnn.width + kSummary}, in[0].options());
   const Tensor q = new_like(in[kTfidf]);
   if (q.is_cpu()) {
     check_pairs(hops);
