@@ -4,13 +4,13 @@ import torch
 from torch import Tensor
 
 from clstance_ext import kernels, reference
-from clstance_ext.fallback import check_offsets, check_pairs, run_reference
+from clstance_ext.fallback import check_offsets, check_pairs, run_reference, under_autocast
 
 
 def _autocast(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Under autocast, these operators run in its type, as matrix products do."""
     device = tensors[0].device.type
-    if device == "meta" or not torch.is_autocast_enabled(device):
+    if not under_autocast(device):
         return tensors
     dtype = torch.get_autocast_dtype(device)
     return tuple(

@@ -1,6 +1,7 @@
 """Runs a reference where there are no kernels, with the kernels' promises on precision."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import torch
@@ -11,13 +12,18 @@ from clstance_ext.reference import widen
 Result = TypeVar("Result")
 
 
+def under_autocast(device_type: str) -> bool:
+    return device_type != "meta" and torch.is_autocast_enabled(device_type)
+
+
 def run_reference(definition: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
     """Calls `definition` in at least float32, whatever autocast says."""
     wide = [
         widen(value) if isinstance(value, Tensor) and value.is_floating_point() else value
         for value in arguments
     ]
-    with torch.autocast(arguments[0].device.type, enabled=False):
+    device = arguments[0].device.type
+    with torch.autocast(device, enabled=False) if under_autocast(device) else nullcontext():
         return definition(*wide, **options)
 
 
