@@ -38,7 +38,7 @@ class BuildWithKernels(build_py):
         from clstance_ext import build
 
         try:
-            build.prebuild(Path(self.build_lib, "clstance_ext", build.PREBUILT.name))
+            build.prebuild(Path(self.build_lib, "clstance_ext", build.IN_PACKAGE.name))
         except build.KernelError as error:
             if build.kernels_required():
                 raise

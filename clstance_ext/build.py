@@ -24,9 +24,11 @@ logger = logging.getLogger("clstance_ext")
 
 MODULE = "clstance_kernels"
 PACKAGE = Path(__file__).resolve().parent
-PREBUILT = PACKAGE / "prebuilt"
-INSTALLED = (PACKAGE / "csrc").is_dir()
-SOURCES = (PACKAGE if INSTALLED else PACKAGE.parent) / "csrc"
+SOURCES = (PACKAGE if (PACKAGE / "csrc").is_dir() else PACKAGE.parent) / "csrc"
+# Builds made ahead of time, by setup.py and by `clstance build`. pip would leave the latter behind
+# in the package, and its bare folder would then hide a later editable install.
+IN_PACKAGE = PACKAGE / "prebuilt"
+IN_ENVIRONMENT = Path(sys.prefix, "share", "clstance", "kernels")
 OLDEST_GPU = 80
 
 # Without OpenMP, at::parallel_for runs on one thread. Apple's compiler has only its SIMD part.
@@ -207,10 +209,11 @@ def build_into(folder: Path, key: str, architectures: Sequence[int]) -> Path:
 def find_or_build() -> Path:
     """The library for this machine. Finding a finished one needs no tools and writes nothing."""
     key, architectures, cache = build_key(), wanted_architectures(), cache_folder()
-    finished = find_finished(key, architectures, [PREBUILT, cache])
+    folders = [IN_PACKAGE, IN_ENVIRONMENT, cache]
+    finished = find_finished(key, architectures, folders)
     if finished is None and not has_nvcc():
         architectures = []
-        finished = find_finished(key, architectures, [PREBUILT, cache])
+        finished = find_finished(key, architectures, folders)
     if finished is not None:
         return finished
     check_tools()
@@ -223,8 +226,8 @@ def find_or_build() -> Path:
         ) from error
 
 
-def prebuild(folder: Path = PREBUILT) -> Path:
-    """Puts the library in a package's `prebuilt` folder, where every user's processes find it."""
+def prebuild(folder: Path) -> Path:
+    """Puts the library for this machine in `folder`, as well as in the user's cache."""
     library = find_or_build()
     published = folder / library.parent.name / library.name
     if library != published:

@@ -1,6 +1,7 @@
 """`clstance build`."""
 
 import os
+import sys
 
 import typer
 
@@ -14,10 +15,10 @@ def build() -> None:
     from clstance_ext import build as builder
     from clstance_ext import status
 
-    # Inside the package, the build is found by whichever user the image later runs as.
-    in_package = builder.INSTALLED and os.access(builder.PACKAGE, os.W_OK)
+    # In the environment, the build is found by whichever user the image later runs as.
+    folder = builder.IN_ENVIRONMENT if os.access(sys.prefix, os.W_OK) else builder.cache_folder()
     try:
-        library = builder.prebuild() if in_package else builder.find_or_build()
+        library = builder.prebuild(folder)
     except builder.KernelError as error:
         raise ClstanceError(f"The kernels cannot be built: {error}") from error
     report = status()

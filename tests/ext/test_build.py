@@ -30,7 +30,7 @@ def package(tmp_path, monkeypatch):
     (package / "csrc" / "same_name.cpp").write_text(SOURCE)
     (package / "csrc" / "cpu" / "same_name.cpp").write_text("")
     monkeypatch.setattr(build, "SOURCES", package / "csrc")
-    monkeypatch.setattr(build, "PREBUILT", package / "prebuilt")
+    monkeypatch.setattr(build, "IN_PACKAGE", package / "prebuilt")
     monkeypatch.setenv("CLSTANCE_KERNEL_CACHE", str(tmp_path / "the cache"))
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     monkeypatch.setenv("CUDA_HOME", str(tmp_path / "no-cuda"))

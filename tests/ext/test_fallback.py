@@ -16,6 +16,7 @@ def _no_compiler(tmp_path, monkeypatch):
     monkeypatch.setenv("CLSTANCE_KERNEL_CACHE", str(tmp_path))
     monkeypatch.delenv("CLSTANCE_REQUIRE_KERNELS", raising=False)
     monkeypatch.setattr(kernels, "_load_once", kernels._load_once.__wrapped__)
+    monkeypatch.setattr(kernels.build, "IN_ENVIRONMENT", tmp_path)
     monkeypatch.setattr(kernels, "_available", {})
     kernels._warn_once.cache_clear()
 
