@@ -6,7 +6,7 @@ import sys
 import typer
 
 from clstance.errors import ClstanceError
-from clstance_cli import build, export, info, serve
+from clstance_cli import build, evaluate, export, info, serve, train
 
 app = typer.Typer(
     help="Cross-lingual stance detection and multilingual news framing.",
@@ -16,6 +16,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(serve.serve)
+app.add_typer(train.app, name="train")
+app.command()(evaluate.evaluate)
 app.command()(export.export)
 app.command()(build.build)
 app.command()(info.info)

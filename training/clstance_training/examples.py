@@ -21,3 +21,18 @@ class Example:
     columns: dict[str, Any] = field(default_factory=dict)
     # Target probabilities by label. They take the place of `labels` in the classification loss.
     soft: dict[str, float] | None = None
+    # Its place in its file, for messages.
+    where: str = ""
+
+    @property
+    def subject(self) -> str:
+        """The claim, or the article's text: what an example is about when it names no group."""
+        if isinstance(self.item, Pair):
+            return self.item.claim
+        return self.item.body or self.item.title
+
+    @property
+    def has_gold(self) -> bool:
+        """An article without `labels` has no frames, unless `soft` is set: an empty `soft` marks
+        it as not labelled."""
+        return bool(self.labels) or (isinstance(self.item, Article) and self.soft is None)
