@@ -61,7 +61,8 @@ class Reader(StanceModel[ReaderConfig, ReaderFeatures]):
         for index, unrelated in enumerate(ranking.unrelated.sigmoid().tolist()):
             claim = clipped[index].tokens.values
             room = self.config.max_tokens - self.tokenizer.pair_overhead - len(claim)
-            ids = self.tokenizer.pair(claim, _best_tokens(passages, scores[index], room))
+            texts = claim, _best_tokens(passages, scores[index], room)
+            ids = self.tokenizer.pair(*(texts[::-1] if self.config.claim_last else texts))
             best_is_cut = passages.lengths[scores[index].argmax()] > room
             truncated = bool(best_is_cut) or clipped[index] is not claims[index]
             settled = unrelated if self._settles(unrelated) else None

@@ -97,7 +97,7 @@ def _stories(examples: Sequence[Example], by_document: np.ndarray) -> np.ndarray
     return np.unique(component, return_inverse=True)[1]
 
 
-def _separable_stories(examples: Sequence[Example], parts: int) -> np.ndarray:
+def separable_stories(examples: Sequence[Example], parts: int) -> np.ndarray:
     """The strictest ties that leave enough stories. Unrelated pairs, which join any claim to any
     document, are the first to be let go, and then all documents."""
     everything = np.ones(len(examples), dtype=bool)
@@ -118,7 +118,7 @@ def split_dev(examples: Sequence[Example], share: float, seed: int) -> Split:
     """Training and dev examples, with about `share` of them in dev."""
     if not examples:
         raise InputError("no example has a gold label to hold out; give dev, or set dev_share = 0")
-    stories = _separable_stories(examples, 2)
+    stories = separable_stories(examples, 2)
     sizes = np.bincount(stories)
     order = np.random.default_rng(seed).permutation(len(sizes))
     wanted, taken = share * len(examples), []
@@ -163,7 +163,7 @@ def split_fold(examples: Sequence[Example], folds: int, fold: int) -> Split:
                 f"the data's fold column has {len(distinct)} folds, but {folds} were asked for"
             )
     else:
-        stories = _separable_stories(examples, folds)
+        stories = separable_stories(examples, folds)
         sizes = np.bincount(stories)
         order = np.random.default_rng(0).permutation(len(sizes))
         filled, fold_of = np.zeros(folds), np.empty(len(sizes), dtype=np.int64)
