@@ -5,6 +5,8 @@ from typing import Any
 
 import jinja2
 
+from clstance.labels import STANCES
+
 
 def render_page(package: str, template: str, **values: Any) -> Iterator[str]:
     """The pieces of a page from `package`'s `templates` folder, which may extend `base.html`."""
@@ -17,4 +19,5 @@ def render_page(package: str, template: str, **values: Any) -> Iterator[str]:
     )
     environment.filters["percent"] = "{:.0%}".format
     environment.filters["thousands"] = "{:,}".format
+    environment.filters["tone"] = lambda label: label if label in STANCES else ""
     return environment.get_template(template).generate(**values)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from clstance.errors import InputError
-from clstance.records.streams import as_text, open_bytes
+from clstance.records.streams import decoded, open_bytes
 from clstance.records.types import Gauge, ReadOptions, Row
 
 _SEMEVAL = "-articles-subtask-2"
@@ -58,7 +58,7 @@ def folder_rows(root: Path, options: ReadOptions, whole: bool, gauge: Gauge) -> 
         done += 1
         cells = _describe(file, root)
         try:
-            with open_bytes(file, Gauge()) as raw, as_text(raw, "the file", options) as text:
+            with open_bytes(file, Gauge()) as raw, decoded(raw, "the file", options) as text:
                 content = text.read()
         except InputError as error:
             yield Row(str(file), cells, str(error))

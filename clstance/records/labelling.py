@@ -13,7 +13,7 @@ from clstance.items import Task
 from clstance.labels import FRAMES, STANCES, label_key
 from clstance.records.fields import cell_text, find_column, hoped_for, match_fields, missing_column
 from clstance.records.sources import read_rows
-from clstance.records.streams import as_text, open_bytes
+from clstance.records.streams import decoded, open_bytes
 from clstance.records.types import Gauge, ReadOptions, Row, is_blank, name_key
 
 LABEL_FIELD = {"stance": "stance", "framing": "frames"}
@@ -199,7 +199,7 @@ def _keyed_labels(
 
 def _headerless_rows(path: Path, options: ReadOptions) -> Iterator[Row]:
     """Lines of an id, a separator and the labels, as SemEval writes them."""
-    with open_bytes(path, Gauge()) as raw, as_text(raw, str(path), options) as text:
+    with open_bytes(path, Gauge()) as raw, decoded(raw, str(path), options) as text:
         for number, line in enumerate(text, 1):
             if line.strip():
                 id_, *labels = re.split(r"\t" if "\t" in line else "[,;]", line, maxsplit=1)

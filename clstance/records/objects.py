@@ -96,6 +96,7 @@ def parquet_rows(file: io.BufferedIOBase, name: str, gauge: Gauge) -> Iterator[R
         table = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
         gauge.fraction = lambda: number / max(table.metadata.num_rows, 1)
         gauge.arrow_types = {column.name: column.type for column in table.schema_arrow}
+        gauge.typed = True
         for batch in table.iter_batches(1024, use_threads=False):
             for cells in batch.to_pylist():
                 number += 1

@@ -7,7 +7,7 @@ from pathlib import Path
 from clstance.errors import InputError
 from clstance.records.folders import folder_rows
 from clstance.records.objects import json_rows, parquet_rows
-from clstance.records.streams import as_text, display_name, open_bytes
+from clstance.records.streams import decoded, display_name, open_bytes
 from clstance.records.tables import delimited_rows, workbook_rows
 from clstance.records.types import Gauge, ReadOptions, Row, name_key
 
@@ -42,8 +42,9 @@ def read_rows(
             suffix = Path(str(path).lower().removesuffix(".gz")).suffix
             opens_json = start.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith((b"{", b"["))
             is_table = suffix in (".csv", ".tsv") or not (opens_json or "json" in suffix)
-            with as_text(file, name, options) as text:
+            with decoded(file, name, options) as text:
                 if is_table:
+                    gauge.typed = True
                     yield from delimited_rows(text, name, options, keys, suffix == ".tsv")
                 else:
                     yield from json_rows(text, name, keys)

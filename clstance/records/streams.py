@@ -20,6 +20,11 @@ def display_name(path: str | Path) -> str:
     return "standard input" if str(path) == STANDARD_INPUT else str(path)
 
 
+def is_pipe(path: Path) -> bool:
+    """Whether the content is gone once it has been read."""
+    return str(path) in (STANDARD_INPUT, "/dev/stdin") or path.is_fifo()
+
+
 @contextmanager
 def open_bytes(path: str | Path, gauge: Gauge) -> Iterator[io.BufferedReader]:
     """The file's content, unzipped. Faults met while reading it become `InputError`s."""
@@ -36,7 +41,7 @@ def open_bytes(path: str | Path, gauge: Gauge) -> Iterator[io.BufferedReader]:
 
 
 @contextmanager
-def as_text(file: io.BufferedReader, name: str, options: ReadOptions) -> Iterator[io.TextIOWrapper]:
+def decoded(file: io.BufferedReader, name: str, options: ReadOptions) -> Iterator[io.TextIOWrapper]:
     """Unicode in the form that the byte-order mark names, with line ends left as they are."""
     encoding = options.encoding or json.detect_encoding(file.peek(4))
     try:

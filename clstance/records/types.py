@@ -65,6 +65,7 @@ class Gauge:
     columns: dict[str, None] = field(default_factory=dict)  # an ordered set
     fields: dict[str, str] = field(default_factory=dict)  # field -> column
     arrow_types: dict[str, Any] = field(default_factory=dict)  # a Parquet file's own
+    typed: bool = False  # whether each column is sure to be text, or of its `arrow_types` entry
 
 
 def name_key(name: str) -> str:
