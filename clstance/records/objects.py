@@ -82,7 +82,8 @@ def _wrapped_list(cells: dict[str, Any], keys: Collection[str]) -> list[Any] | N
         if isinstance(value, list) and value and isinstance(value[0], dict)
         if any(name_key(name) in keys for name in value[0])
     ]
-    is_record = any(name_key(name) in keys for name in cells if isinstance(cells[name], str))
+    texts = {name_key(name) for name, value in cells.items() if isinstance(value, str)}
+    is_record = any(name in keys for name in texts - {"id", "language"})
     return lists[0] if len(lists) == 1 and not is_record else None
 
 

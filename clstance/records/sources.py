@@ -28,7 +28,7 @@ def read_rows(
     options, gauge, name = options or ReadOptions(), gauge or Gauge(), display_name(path)
     keys = {name_key(column) for column in names} - {""}
     if Path(path).is_dir():
-        yield from folder_rows(Path(path), options, "document" in keys, gauge)
+        yield from folder_rows(Path(path), options, "title" not in keys, gauge)
         return
     with open_bytes(path, gauge) as file:
         start = file.peek(8)

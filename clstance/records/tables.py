@@ -36,6 +36,8 @@ def delimited_rows(
     if top is None:
         return
     header = tried[separator][top]
+    if len(header) == 1:
+        separator = "\x1f"  # none: with one column, commas and semicolons are text
     spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
     dialect |= {"delimiter": separator, "skipinitialspace": spaced}
     lines = chain(head, lines)
@@ -74,7 +76,7 @@ def workbook_rows(
             if options.sheet not in book.sheet_names:
                 raise InputError(f"{name} has no sheet {options.sheet!r}: it has {titles}")
             titles = [options.sheet]
-        sheets = [book.get_sheet_by_name(title) for title in titles]
+        sheets = [_open_sheet(book, title) for title in titles]
     except calamine.CalamineError as error:
         raise InputError(f"{name} cannot be opened as a workbook: {error}") from None
     if not (sheets := [sheet for sheet in sheets if sheet.height]):
@@ -85,6 +87,15 @@ def workbook_rows(
     rows = _sheet_cells(sheet, gauge)
     *above, header = islice(rows, top + 1)
     yield from _name_cells(above, header, rows, name, options)
+
+
+def _open_sheet(book: Any, title: str) -> Any:
+    from python_calamine import MergedCellsNotSupported
+
+    try:
+        return book.get_sheet_by_name(title, load_merged_cells=True)
+    except MergedCellsNotSupported:  # OpenDocument
+        return book.get_sheet_by_name(title, load_merged_cells=False)
 
 
 def _choose_sheet(sheets: list[Any], name: str, keys: Collection[str]) -> tuple[Any, int]:
