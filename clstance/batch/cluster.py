@@ -153,6 +153,8 @@ def _block(lines: list[bytes]) -> Any:
 @contextmanager
 def open_cluster(settings: Settings) -> Iterator[Scorer]:
     """Joins a running cluster from one of its nodes. It never starts one."""
+    # Ray's core otherwise prints an error about the arguments of Ray Data's own actors.
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
     try:
         import ray
         import ray.data

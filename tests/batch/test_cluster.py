@@ -1,0 +1,84 @@
+"""Runs where Ray is installed, on a cluster of its own on the loopback interface."""
+
+import importlib.util
+import json
+import os
+import secrets
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.server.harness import eventually, free_port
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="Ray is not installed")
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    # Without this file Ray asks cloud metadata services where it runs, even with statistics off.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    environment = os.environ | {
+        "HOME": str(tmp_path),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, on any system
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache")),
+    }
+    port = free_port()
+    command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block"]
+    command += [f"--port={port}", "--node-ip-address=127.0.0.1", "--include-dashboard=false"]
+    command += ["--num-cpus=1", "--num-gpus=0", "--object-store-memory=200000000"]
+    log = tmp_path / "ray.log"
+    with open(log, "w") as file:
+        head = subprocess.Popen(
+            command, env=environment, stdout=file, stderr=file, start_new_session=True
+        )
+    try:
+        eventually(lambda: "runtime started" in log.read_text() or head.poll() is not None)
+        assert head.poll() is None, log.read_text()
+        yield f"127.0.0.1:{port}", environment, head.pid
+    finally:
+        head.terminate()
+        head.wait()
+
+
+def test_the_results_survive_a_killed_worker(
+    cluster, stance_job, jsonl, pairs, reader_folder, tmp_path
+):
+    import psutil
+
+    address, environment, head = cluster
+    rows = pairs(6000)
+    rows[300]["claim"] = ""
+    source = jsonl(rows)
+    command = [sys.executable, "-m", "clstance_cli", "predict", "stance", source.name]
+    command += [
+        "--model",
+        reader_folder,
+        "--precision",
+        "float32",
+        "--ray",
+        address,
+        "-o",
+        "ray.jsonl",
+    ]
+    with subprocess.Popen(command, env=environment, cwd=tmp_path) as job:
+        eventually(
+            lambda: job.poll() or any(p.stat().st_size for p in tmp_path.glob("*/*.answers"))
+        )
+        processes = psutil.Process(head).children(recursive=True)
+        (worker,) = (process for process in processes if "MapWorker" in process.name())
+        worker.send_signal(signal.SIGKILL)
+        assert next(tmp_path.glob("*/*.answers")).read_bytes().count(b"\n") < len(rows) / 2
+    assert job.returncode == 3
+    stance_job(source, precision="float32").write_files([tmp_path / "here.jsonl"])
+    there, here = (
+        map(json.loads, (tmp_path / name).read_text().splitlines())
+        for name in ("ray.jsonl", "here.jsonl")
+    )
+    for row, expected in zip(there, here, strict=True):
+        assert (row["id"], row.get("stance")) == (expected["id"], expected.get("stance"))
+        assert row.get("probabilities") == pytest.approx(expected.get("probabilities"), abs=1e-4)
