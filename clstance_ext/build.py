@@ -124,11 +124,15 @@ def tool_path() -> str:
     return os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
 
 
-def has_nvcc() -> bool:
-    """Looks where torch does."""
-    if home := os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"):
-        return Path(home, "bin", "nvcc").exists()
-    return shutil.which("nvcc", path=tool_path() + os.pathsep + "/usr/local/cuda/bin") is not None
+def find_cuda_toolkit() -> Path | None:
+    """A folder with nvcc and its headers. The nvcc on PATH may be only a script that calls it."""
+    if chosen := os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"):
+        homes = [Path(chosen)]
+    else:
+        nvcc = shutil.which("nvcc", path=tool_path())
+        homes = [*([Path(nvcc).resolve().parents[1]] if nvcc else []), Path("/usr/local/cuda")]
+    needed = ["bin/nvcc", "include/cuda_runtime_api.h"]
+    return next((home for home in homes if all((home / name).exists() for name in needed)), None)
 
 
 def check_tools() -> None:
@@ -175,6 +179,8 @@ def compile_library(private: Path, architectures: Sequence[int], log: Path) -> P
     }
     # torch uses ccache where it is installed; with a base folder, the private name is no miss.
     environment = os.environ | {"PATH": tool_path(), "CCACHE_BASEDIR": str(private)}
+    if architectures:
+        environment["CUDA_HOME"] = str(find_cuda_toolkit())
     result = subprocess.run(
         [sys.executable, "-P", "-c", COMPILE],
         input=json.dumps(settings).encode(),
@@ -184,7 +190,9 @@ def compile_library(private: Path, architectures: Sequence[int], log: Path) -> P
     )
     if result.returncode != 0:
         log.write_bytes(result.stdout)
-        raise KernelError(f"the compiler failed (it must know C++20): its output is in {log}")
+        found = re.search(r"(?:error|fatal) *: *(.{1,200})", result.stdout.decode(errors="replace"))
+        cause = f" ({found[1]})" if found else ""
+        raise KernelError(f"the compiler failed{cause}: its output is in {log}")
     return private / f"{MODULE}.so"
 
 
@@ -211,7 +219,7 @@ def find_or_build() -> Path:
     key, architectures, cache = build_key(), wanted_architectures(), cache_folder()
     folders = [IN_PACKAGE, IN_ENVIRONMENT, cache]
     finished = find_finished(key, architectures, folders)
-    if finished is None and not has_nvcc():
+    if finished is None and find_cuda_toolkit() is None:
         architectures = []
         finished = find_finished(key, architectures, folders)
     if finished is not None:

@@ -102,8 +102,8 @@ def _problem_on(device: torch.device) -> str | None:
         return f"{device} is sm_{major}{minor}, and the kernels need sm_{build.OLDEST_GPU} or later"
     if build.runs_on(library, 10 * major + minor):
         return None
-    if not build.has_nvcc():
-        return "nvcc was not found: install the CUDA toolkit or set CUDA_HOME"
+    if build.find_cuda_toolkit() is None:
+        return "no CUDA toolkit (nvcc and its headers) was found: install one or set CUDA_HOME"
     return f"the build lacks sm_{major}{minor}: add {major}.{minor} to TORCH_CUDA_ARCH_LIST"
 
 

@@ -84,7 +84,7 @@ def test_a_killed_build_does_not_block_the_next(package, tmp_path):
 
 def test_a_compiler_error_is_one_line_and_publishes_nothing(package):
     (package / "csrc" / "same_name.cpp").write_text("#error planted")
-    with pytest.raises(KernelError, match=r"^the compiler failed.*failure\.log$"):
+    with pytest.raises(KernelError, match=r"^the compiler failed.*planted.*failure\.log$"):
         build.find_or_build()
     assert "planted" in next(build.cache_folder().glob("*/failure.log")).read_text()
     assert not list(build.cache_folder().rglob("*.so"))
@@ -113,6 +113,18 @@ def test_a_build_is_chosen_by_the_gpus_it_runs_on(package, monkeypatch):
     for listed, expected in [("9.0a", image), ("8.6;9.0+PTX", image), ("12.0", cpu), ("7.5", cpu)]:
         monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", listed)
         assert build.find_or_build() == expected
+
+
+def test_a_toolkit_needs_nvcc_and_its_headers(tmp_path, monkeypatch):
+    monkeypatch.delenv("CUDA_HOME", raising=False)
+    monkeypatch.delenv("CUDA_PATH", raising=False)
+    monkeypatch.setattr(build, "tool_path", lambda: str(tmp_path / "bin"))
+    for folder in ("bin", "include"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "bin/nvcc").touch(0o755)
+    assert build.find_cuda_toolkit() != tmp_path
+    (tmp_path / "include/cuda_runtime_api.h").touch()
+    assert build.find_cuda_toolkit() == tmp_path
 
 
 def test_a_prebuilt_library_needs_no_cache(package, monkeypatch):
