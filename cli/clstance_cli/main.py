@@ -6,7 +6,7 @@ import sys
 import typer
 
 from clstance.errors import ClstanceError
-from clstance_cli import build, evaluate, export, info, predict, serve, train
+from clstance_cli import build, data, evaluate, export, info, predict, serve, train
 
 app = typer.Typer(
     help="Cross-lingual stance detection and multilingual news framing.",
@@ -18,6 +18,7 @@ app = typer.Typer(
 app.command()(serve.serve)
 app.add_typer(train.app, name="train")
 app.command()(evaluate.evaluate)
+app.command()(data.data)
 app.add_typer(predict.app, name="predict")
 app.command()(export.export)
 app.command()(build.build)
