@@ -1,1 +1,1 @@
-"""The wire contract, and the stubs that `proto/generate.sh` makes from it."""
+"""The stubs that `proto/generate.sh` makes from the wire contract."""

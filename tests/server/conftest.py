@@ -28,12 +28,6 @@ def start(tmp_path_factory, reader_folder):
         each.close()
 
 
-@pytest.fixture
-def client(server):
-    with clstance.Client(server.address) as client:
-        yield client
-
-
 @pytest.fixture(scope="session")
 def reader(reader_folder):
     return clstance.load(reader_folder, "cpu", "float32")

@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import signal
 import socket
 import time
 from contextlib import contextmanager
@@ -131,6 +132,11 @@ class Server:
 
     def signal(self, number):
         os.kill(self.process.pid, number)
+
+    def reload(self):
+        done = len(self.events("reloaded"))
+        self.signal(signal.SIGHUP)
+        eventually(lambda: len(self.events("reloaded")) > done)
 
     def exit_status(self):
         self.process.join(PATIENCE)

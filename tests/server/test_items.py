@@ -1,7 +1,6 @@
 """What a stock client gets back, for good items and bad."""
 
 from concurrent.futures import ThreadPoolExecutor
-from importlib.resources import files
 
 import grpc
 import pytest
@@ -71,9 +70,8 @@ def test_a_client_cannot_load_a_model(server, reader_folder):
             server.stub.PredictStance(stance_request(CLAIM, model=name))
 
 
-def test_the_proto_is_reflected_and_shipped(server):
+def test_the_proto_is_reflected(server):
     assert SERVICE in ProtoReflectionDescriptorDatabase(server.channel).get_services()
-    assert "service Inference" in (files("clstance.v1") / "inference.proto").read_text()
 
 
 def test_a_bad_item_costs_no_other_its_result(server):
@@ -115,11 +113,8 @@ def test_the_last_of_200_paragraphs_counts(server):
         server.stub.PredictStance(stance_request(CLAIM, document=filler + last)).results[0]
         for last in (CLAIM, "The tax closed.")
     )
-    assert first.truncated or (first.evidence[0].text, second.evidence[0].text != CLAIM) == (
-        CLAIM,
-        True,
-    )
-    assert first.truncated or first.probabilities != second.probabilities
+    assert (first.evidence[0].text, first.truncated) == (CLAIM, False)
+    assert first.probabilities != second.probabilities
 
 
 def test_control_tokens_are_read_as_text(server):

@@ -90,12 +90,6 @@ def test_the_grace_period_is_a_limit(start):
     assert server.events("grace_expired")
 
 
-def reload(server):
-    done = len(server.events("reloaded"))
-    server.signal(signal.SIGHUP)
-    eventually(lambda: len(server.events("reloaded")) > done)
-
-
 def test_sighup_replaces_a_model_without_dropping_a_call(
     start, tmp_path, tiny_encoder, reader_folder, framing_folder, reader
 ):
@@ -108,9 +102,9 @@ def test_sighup_replaces_a_model_without_dropping_a_call(
     assert (old.model, old.model_version) == ("news", reader.version)
 
     (folder / "weights.safetensors").write_bytes(b"half a file")
-    reload(server)
+    server.reload()
     shutil.copytree(framing_folder, folder, dirs_exist_ok=True)
-    reload(server)
+    server.reload()
     assert ["weights" in e["message"] for e in server.events("reload_failed")] == [True, False]
     assert server.stub.PredictStance(request) == old
 
