@@ -93,11 +93,12 @@ class AsyncClient(Connection):
         return [result async for result in results]
 
     async def _stream(self, exchange: Exchange, items: Items) -> AsyncIterator[Any]:
-        changed = asyncio.Event()
+        changed, accepted = asyncio.Event(), asyncio.Event()
         feeder = asyncio.create_task(_feed(exchange, changed, items))
-        call = self._call(exchange.schema.stream_method, _requests(exchange, changed))
+        call = self._call(exchange.schema.stream_method, _requests(exchange, changed, accepted))
         try:
             async for response in call:
+                accepted.set()
                 results = exchange.read(response)
                 changed.set()
                 for result in results:
@@ -108,6 +109,9 @@ class AsyncClient(Connection):
         finally:
             call.cancel()
             feeder.cancel()
+            exchange.ended = True  # gRPC's writing task may be waiting in `_requests`
+            accepted.set()
+            changed.set()
 
 
 async def _each(items: Items) -> AsyncIterator[Any]:
@@ -138,7 +142,13 @@ async def _feed(exchange: Exchange, changed: asyncio.Event, items: Items) -> Non
         changed.set()
 
 
-async def _requests(exchange: Exchange, changed: asyncio.Event) -> AsyncIterator[Any]:
+async def _requests(
+    exchange: Exchange, changed: asyncio.Event, accepted: asyncio.Event
+) -> AsyncIterator[Any]:
+    # grpc.aio loses a call's status if a write is under way when it ends. An empty request goes
+    # first, alone, so that a wrong token or model is reported as that.
+    yield exchange.empty_request()
+    await accepted.wait()
     while True:
         await _until(exchange.may_take, changed)
         request = exchange.take()

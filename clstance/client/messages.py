@@ -35,8 +35,11 @@ class ServerError(ClstanceError):
 
     @classmethod
     def of(cls, error: grpc.RpcError, address: str, delivered: int | None = None) -> "ServerError":
-        code = error.code().name
-        message = f"{address}: {code}: {' '.join((error.details() or '').split())}"
+        code, details = error.code().name, " ".join((error.details() or "").split())
+        if (code, details) == ("INTERNAL", "Internal error from Core"):
+            # grpc.aio puts this in place of the real status when a write meets the call's end.
+            code, details = "UNAVAILABLE", "the stream broke while a request was being written"
+        message = f"{address}: {code}: {details}"
         if delivered is not None:
             message += f" ({delivered:,} results were delivered)"
         return cls(message, code, delivered or 0)
@@ -102,12 +105,15 @@ class Exchange:
             # An empty item keeps its place in the order, and its result is replaced on return.
             fields, size, error = {}, 0, ItemError.of(fault)
         if not self._unsent or self._last_is_full(size):
-            self._unsent.append(self.schema.request(**self._header))
+            self._unsent.append(self.empty_request())
             self._last_bytes = 0
         self._unsent[-1].items.add(**fields)
         self._last_bytes += size
         self._unanswered.append((size + RESULT_BYTES, error))
         self._window_bytes += size + RESULT_BYTES
+
+    def empty_request(self) -> Any:
+        return self.schema.request(**self._header)
 
     def _fields(self, item: Any) -> dict[str, Any]:
         names = self.schema.item._fields

@@ -160,10 +160,10 @@ def _sources(settings: Settings) -> dict[str, str]:
 
 def _limit_threads() -> int:
     # torch counts the host's cores, however small a container's CPU quota is.
-    import joblib
+    import loky
     import torch
 
-    torch.set_num_threads(min(torch.get_num_threads(), joblib.cpu_count()))
+    torch.set_num_threads(min(torch.get_num_threads(), loky.cpu_count()))
     return torch.get_num_threads()
 
 

@@ -20,7 +20,7 @@ from tests.server.launcher import launch
 
 # Servers are forked from a process that has imported torch, which saves seconds on each.
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["clstance.predictors", "clstance_ext", "joblib", "pytest"])
+_PROCESSES.set_forkserver_preload(["clstance.predictors", "clstance_ext", "loky", "pytest"])
 
 PATIENCE = 120  # only a failing test waits this long
 CLAIM = "The council approved the new bridge"

@@ -178,6 +178,9 @@ def test_faults_of_a_call_are_one_line(client, reader):
     with pytest.raises(ServerError, match="NOT_FOUND: the server has no model named 'x'") as caught:
         client.predict_stance([PAIR], model="x")
     assert caught.value.code == "NOT_FOUND"
+    for _ in range(10):
+        with pytest.raises(ServerError, match=r"NOT_FOUND.*\(0 results were delivered\)"):
+            list(client.stream_stance(itertools.repeat(("", "x" * 100_000)), model="x"))
     with pytest.raises(ClstanceError, match="max_evidence is -1"):
         client.predict_stance([PAIR], max_evidence=-1)
 
