@@ -8,7 +8,7 @@ import signal
 import socket
 import sys
 import time
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import grpc
 import prometheus_client
@@ -73,7 +73,8 @@ class Server:
         address, metrics_port = self._listen(), self._listen_for_metrics()
         await self._grpc.start()
         serving = asyncio.create_task(self._serve(address, metrics_port))
-        await asyncio.wait([serving, self._exit_status], return_when=asyncio.FIRST_COMPLETED)
+        endings: list[asyncio.Future[Any]] = [serving, self._exit_status]
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         if serving.done():  # it only ever ends by raising
             await self._grpc.stop(None)
             serving.result()

@@ -129,6 +129,7 @@ class Server:
             yield call
         finally:
             (self.folder / "held").unlink()
+        call.exception()  # waits, or the next test could hold this same batch again
 
     def signal(self, number):
         os.kill(self.process.pid, number)
