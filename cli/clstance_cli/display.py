@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from clstance.batch.job import Job, Progress, Tally
+from clstance.batch.job import BatchJob, Progress, Tally
 from clstance.records import Record
 from clstance.records.layout import Answer, labels_of
 
@@ -50,7 +50,7 @@ def progress_bar(hidden: bool = False) -> Iterator[Progress]:
 
 
 @contextmanager
-def resume_hint(job: Job) -> Iterator[None]:
+def resume_hint(job: BatchJob) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:

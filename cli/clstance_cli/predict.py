@@ -161,10 +161,10 @@ def _run(
     drop_text: bool,
     for_a_person: bool,
 ) -> None:
-    from clstance.batch import Job
+    from clstance.batch import BatchJob
     from clstance_cli import display
 
-    job = Job(source, settings, drop_text)
+    job = BatchJob(source, settings, drop_text)
     if by and not any(path.suffix.lower() == ".html" for path in outputs or ()):
         raise InputError("--by groups the rows of a report: add --output report.html")
     if outputs:

@@ -44,7 +44,9 @@ class RayScorer(Scorer):
     def __init__(self, settings: Settings) -> None:
         import ray
 
-        if settings.model and os.path.isdir(settings.model) and "/" in settings.model:
+        from clstance.folder import BUILT_IN
+
+        if settings.model and settings.model not in BUILT_IN and os.path.isdir(settings.model):
             settings = replace(settings, model=os.path.abspath(settings.model))
         here = load_predictor(replace(settings, device="cpu", precision="auto"))
         self.name, self.version, self.labels = here.name, here.version, here.labels
@@ -83,14 +85,8 @@ class RayScorer(Scorer):
         context.enable_progress_bars = context.print_on_execution_start = False
         context.target_max_block_size = None  # the reader's blocks are neither joined nor split
         logging.getLogger("ray.data").setLevel(logging.ERROR)
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         gpus = int(self._settings.device == "cuda")
-        cores = [
-            node.get("CPU", 0) // (node.get("GPU", 0) if gpus else 1)
-            for node in nodes
-            if node.get("GPU" if gpus else "CPU")
-        ]
-        threads = max(1, int(min([_CORES_A_WORKER, *cores])))
+        threads = _cores_a_worker(bool(gpus))
         rows = _BLOCK_ROWS[self._settings.device]
         items = ray.data.read_datasource(
             _datasource(source, done, rows),
@@ -108,6 +104,18 @@ class RayScorer(Scorer):
             num_cpus=threads,
             num_gpus=gpus,
         )
+
+
+def _cores_a_worker(on_gpus: bool) -> int:
+    """So many that a worker fits on the smallest node, or beside each of its GPUs."""
+    import ray
+
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    if on_gpus:
+        cores = [node.get("CPU", 0) // node["GPU"] for node in nodes if node.get("GPU")]
+    else:
+        cores = [node["CPU"] for node in nodes if node.get("CPU")]
+    return max(1, int(min([_CORES_A_WORKER, *cores])))
 
 
 def _datasource(source: Input, done: int, rows: int) -> Any:

@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
@@ -52,7 +52,7 @@ class Tally:
 class _Pass:
     """One reading of the input. Making it reads the header, so a wrong file fails at once."""
 
-    def __init__(self, job: "Job", quiet: bool = True) -> None:
+    def __init__(self, job: "BatchJob", quiet: bool = True) -> None:
         self.gauge, self._read, self._ended = Gauge(), 0, False
         records = self._counted(job.source.records(self.gauge, quiet))
         self.records = chain([next(records)], records)
@@ -71,7 +71,7 @@ class _Pass:
 
 
 @dataclass
-class Job:
+class BatchJob:
     source: Input
     settings: Settings
     drop_text: bool = False
@@ -100,8 +100,7 @@ class Job:
 
     def _write_through(self, workspace: Workspace, writers: list[Writer]) -> None:
         reading = _Pass(self, quiet=False)
-        files = self.source.files()
-        stamps = _stamps(files)
+        stamps = _stamps(self.source)
         for writer in writers:
             survey = _Pass(self)
             writer.survey(self._watched("Checking", survey.records, survey.expected), survey.layout)
@@ -111,7 +110,7 @@ class Job:
             # Where the model runs may change: a server or cluster often has a new address.
             settings = replace(self.settings, server=None, ray=None)
             identity = clstance.__version__, scorer.version, settings, self.source, self.drop_text
-            journal = workspace.journal(files, (*identity, whole_rows))
+            journal = workspace.journal(stamps, (*identity, whole_rows))
             self._resume(reading, journal, whole_rows)
             with open(journal, "ab", 1 << 18) as file:
                 line = reading.layout.json_line if whole_rows else _answer_line
@@ -119,10 +118,9 @@ class Job:
         about = About(self.source.name, scorer.name, scorer.version, scorer.labels)
         for writer in writers:
             if not whole_rows:
-                _check_unchanged(files, stamps)
                 layout = Layout(self.settings.task, reading.gauge, self.drop_text)
                 writer.write(workspace.draft, self._replay(journal), layout, about)
-            _check_unchanged(files, stamps)
+            _check_unchanged(self.source, stamps)
             publish(journal if whole_rows else workspace.draft, writer.path)
 
     def _resume(self, reading: _Pass, journal: Path, whole_rows: bool) -> None:
@@ -137,7 +135,9 @@ class Job:
         elif others:
             log.warning("Starting afresh: the unfinished job had another input, model or settings")
 
-    def _score(self, reading: _Pass, scorer: Scorer) -> Iterator[tuple[Record, Answer]]:
+    def _score(
+        self, reading: _Pass, scorer: Scorer
+    ) -> Generator[tuple[Record, Answer], None, None]:
         for record, answer in scorer.score(self.source, reading.records, self.tally.rows):
             if record.error:
                 answer = error_answer(record.error)
@@ -149,8 +149,7 @@ class Job:
     def _append(
         self, reading: _Pass, scorer: Scorer, file: IO[bytes], line: Callable[..., bytes]
     ) -> None:
-        scored = self._score(reading, scorer)
-        with closing(scored):  # type: ignore[type-var]
+        with closing(self._score(reading, scorer)) as scored:
             for record, answer in self._watched(
                 "Scoring", scored, reading.expected, self.tally.rows, file.flush
             ):
@@ -199,11 +198,11 @@ def _check_output(output: Path, source: Input) -> None:
             raise InputError(f"--output {output} is also an input: choose another name")
 
 
-def _stamps(files: list[Path]) -> list[tuple[int, int]]:
-    return [(status.st_size, status.st_mtime_ns) for status in map(os.stat, files)]
+def _stamps(source: Input) -> dict[Path, tuple[int, int]]:
+    statuses = {path: path.stat() for path in source.files()}
+    return {path: (status.st_size, status.st_mtime_ns) for path, status in statuses.items()}
 
 
-def _check_unchanged(files: list[Path], stamps: list[tuple[int, int]]) -> None:
-    for path, before, now in zip(files, stamps, _stamps(files), strict=True):
-        if before != now:
-            raise InputError(f"{path} changed while it was being scored: run the command again")
+def _check_unchanged(source: Input, stamps: dict[Path, tuple[int, int]]) -> None:
+    for path, _ in stamps.items() ^ _stamps(source).items():
+        raise InputError(f"{path} changed while it was being scored: run the command again")

@@ -42,12 +42,13 @@ def match_fields(
     for field, wanted in options.columns.items():
         if field in fields and wanted and not (field == "frames" and "," in wanted):
             gauge.fields[field] = find_column(wanted, gauge.columns, name, f"--column {field}=")
-    _match_by_name(name, fields, options, gauge)
+    _match_by_name(gauge.columns, name, fields, options, gauge)
     known = gauge.columns.keys()
     for row in chain(head, rows):
         if not row.cells.keys() <= known:
-            gauge.columns.update(dict.fromkeys(row.cells))
-            _match_by_name(row.where, fields, options, gauge)
+            new = {column: None for column in row.cells if column not in known}
+            gauge.columns.update(new)
+            _match_by_name(new, row.where, fields, options, gauge)
         yield row
 
 
@@ -61,11 +62,13 @@ def find_column(wanted: str, columns: Collection[str], name: str, flag: str) -> 
     return alike[0]
 
 
-def _match_by_name(name: str, fields: Collection[str], options: ReadOptions, gauge: Gauge) -> None:
+def _match_by_name(
+    columns: Collection[str], name: str, fields: Collection[str], options: ReadOptions, gauge: Gauge
+) -> None:
     for field in fields:
         if field in gauge.fields or field in options.columns:
             continue
-        free = {c: name_key(c) for c in gauge.columns if c not in gauge.fields.values()}
+        free = {c: name_key(c) for c in columns if c not in gauge.fields.values()}
         found = [column for column, key in free.items() if key == field]
         found = found or [column for column, key in free.items() if key in OTHER_NAMES[field]]
         if len(found) > 1:

@@ -77,7 +77,7 @@ class Layout:
         self._renames = any(key != name for key, name in self.names.items())
         self._reserved = {"id", *self.names.values()}
         self._kept: dict[str, str] = {}
-        self._columns_seen = -1
+        self._columns_seen = 0
 
     def answer_name(self, key: str) -> str:
         return free_name(key, "predicted_", self.gauge.columns)
@@ -85,15 +85,15 @@ class Layout:
     @property
     def kept(self) -> dict[str, str]:
         """The input's columns that go to the output, with their names there."""
-        if self._columns_seen != len(self.gauge.columns):
-            # A JSON object far down a file may bring a key that an answer already goes by.
-            columns = list(self.gauge.columns)
-            taken = [*columns, *self._reserved]
-            self._kept = {
-                column: free_name(column, "input_", taken) if column in self._reserved else column
-                for column in columns
-                if column not in self._left_out
-            }
+        if self._columns_seen < len(self.gauge.columns):
+            columns = list(self.gauge.columns)  # a copy, since another thread may be reading on
+            for column in columns[self._columns_seen :]:
+                if column in self._left_out:
+                    continue
+                self._kept[column] = column
+                # A JSON object far down a file may bring a key that an answer already goes by.
+                if column in self._reserved:
+                    self._kept[column] = free_name(column, "input_", columns)
             self._columns_seen = len(columns)
         return self._kept
 

@@ -1,7 +1,9 @@
 """Rows as records: the texts, id, language and labels that each holds."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from clstance.errors import InputError
@@ -9,7 +11,8 @@ from clstance.items import Article, ItemError, Limits, Pair, Task
 from clstance.labels import language_code
 from clstance.records.fields import cell_text, hoped_for, match_fields, missing_column
 from clstance.records.folders import semeval_folders, semeval_label_file
-from clstance.records.labelling import LABEL_FIELD, ColumnLabels, FileLabels, Spellings
+from clstance.records.label_file import FileLabels
+from clstance.records.labelling import LABEL_FIELD, ColumnLabels, Spellings
 from clstance.records.sources import read_rows
 from clstance.records.streams import display_name
 from clstance.records.types import Gauge, ReadOptions, Record, Row
@@ -92,7 +95,6 @@ def _records(
 ) -> Iterator[Record]:
     first, second = TEXT_FIELDS[task]
     columns = gauge.fields
-    languages: dict[str, str] = {}
     for number, (where, cells, fault) in enumerate(rows, 1):
         if number == 1:
             _check_columns(name, texts or TEXT_FIELDS[task], options, gauge)
@@ -101,10 +103,7 @@ def _records(
         try:
             if values.get("id") is not None:
                 id_ = cell_text(values["id"], "id")
-            if written := cell_text(values.get("language"), "language"):
-                language = languages.get(written) or language_code(written)
-                if len(languages) < 1000:
-                    languages[written] = language
+            language = _language(cell_text(values.get("language"), "language"))
             if not fault:
                 one = cell_text(values.get(first), first)
                 other = cell_text(values.get(second), second)
@@ -113,6 +112,11 @@ def _records(
         item = Pair(one, other) if task == "stance" else Article(one, other, language or None)
         problem = ItemError(InputError.code, fault) if fault else None
         yield Record(item, id_, language, None, cells, where, problem)
+
+
+@lru_cache(1024)
+def _language(written: str) -> str:
+    return language_code(unicodedata.normalize("NFKC", written).rstrip("."))
 
 
 def _with_labels(

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from clstance.batch import FileInput, Job, Settings
+from clstance.batch import BatchJob, FileInput, Settings
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def jsonl(tmp_path):
 def stance_job(reader_folder):
     def job(source, drop_text=False, **settings):
         source = source if hasattr(source, "records") else FileInput(source, "stance")
-        return Job(
+        return BatchJob(
             source, Settings("stance", **{"model": str(reader_folder), **settings}), drop_text
         )
 

@@ -7,12 +7,32 @@ import secrets
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 
+import psutil
 import pytest
 
 from tests.server.harness import eventually, free_port
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="Ray is not installed")
+
+
+@contextmanager
+def node(log, environment, *options):
+    command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *options]
+    command += ["--node-ip-address=127.0.0.1", "--num-cpus=1", "--num-gpus=0"]
+    command += ["--object-store-memory=200000000"]
+    with open(log, "w") as file:
+        process = subprocess.Popen(
+            command, env=environment, stdout=file, stderr=file, start_new_session=True
+        )
+    try:
+        eventually(lambda: "runtime started" in log.read_text() or process.poll() is not None)
+        assert process.poll() is None, log.read_text()
+        yield psutil.Process(process.pid)
+    finally:
+        process.terminate()
+        process.wait()
 
 
 @pytest.fixture
@@ -28,30 +48,19 @@ def cluster(tmp_path):
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache")),
     }
     port = free_port()
-    command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block"]
-    command += [f"--port={port}", "--node-ip-address=127.0.0.1", "--include-dashboard=false"]
-    command += ["--num-cpus=1", "--num-gpus=0", "--object-store-memory=200000000"]
-    log = tmp_path / "ray.log"
-    with open(log, "w") as file:
-        head = subprocess.Popen(
-            command, env=environment, stdout=file, stderr=file, start_new_session=True
-        )
-    try:
-        eventually(lambda: "runtime started" in log.read_text() or head.poll() is not None)
-        assert head.poll() is None, log.read_text()
-        yield f"127.0.0.1:{port}", environment, head.pid
-    finally:
-        head.terminate()
-        head.wait()
+    address, head = f"127.0.0.1:{port}", ("--head", f"--port={port}", "--include-dashboard=false")
+    with (
+        node(tmp_path / "head.log", environment, *head) as first,
+        node(tmp_path / "node.log", environment, f"--address={address}") as second,
+    ):
+        yield address, environment, lambda: first.children(True) + second.children(True)
 
 
 def test_the_results_survive_a_killed_worker(
     cluster, stance_job, jsonl, pairs, reader_folder, tmp_path
 ):
-    import psutil
-
-    address, environment, head = cluster
-    rows = pairs(6000)
+    address, environment, processes = cluster
+    rows = pairs(4000)
     rows[300]["claim"] = ""
     source = jsonl(rows)
     command = [sys.executable, "-m", "clstance_cli", "predict", "stance", source.name]
@@ -69,8 +78,9 @@ def test_the_results_survive_a_killed_worker(
         eventually(
             lambda: job.poll() or any(p.stat().st_size for p in tmp_path.glob("*/*.answers"))
         )
-        processes = psutil.Process(head).children(recursive=True)
-        (worker,) = (process for process in processes if "MapWorker" in process.name())
+        workers = [process for process in processes() if "MapWorker" in process.name()]
+        assert len(workers) == 2
+        worker = max(workers, key=lambda process: process.cpu_times().user)
         worker.send_signal(signal.SIGKILL)
         assert next(tmp_path.glob("*/*.answers")).read_bytes().count(b"\n") < len(rows) / 2
     assert job.returncode == 3

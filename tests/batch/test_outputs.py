@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import clstance
-from clstance.batch import FileInput, Job, Settings
+from clstance.batch import BatchJob, FileInput, Settings
 from clstance.errors import InputError, LimitError
 from clstance.records.writers import excel, report
 
@@ -88,7 +88,7 @@ def test_users_text_stays_text(stance_job, jsonl, tmp_path):
     assert [(cell.value, cell.data_type) for cell in cells] == [(text, "s") for text in TRICKY]
     page = outputs[2].read_text("utf-8")
     assert "<script" not in page
-    assert TRICKY[3] in map(unescape, re.findall('<mark class="best">(.*?)</mark>', page))
+    assert TRICKY[3] in map(unescape, re.findall("<bdi>(.*?)</bdi>", page))
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_an_output_never_replaces_an_input(stance_job, jsonl, pairs, tmp_path):
 def test_frames_as_a_submission_and_a_report(framing_folder, jsonl, tmp_path):
     rows = [{"id": f"0{n}", "body": f"tax {n}", "Outlet": "AB"[n % 2]} for n in range(5)]
     outputs = [tmp_path / name for name in ("out.txt", "out.html")]
-    job = Job(FileInput(jsonl(rows), "framing"), Settings("framing", str(framing_folder)))
+    job = BatchJob(FileInput(jsonl(rows), "framing"), Settings("framing", str(framing_folder)))
     with pytest.raises(InputError, match=r"--by paper: .* 'Outlet'"):
         job.write_files(outputs, by="paper")
     job.write_files(outputs, by="outlet")

@@ -98,3 +98,13 @@ def test_an_input_that_changes_midway_gives_no_output(stance_job, jsonl, pairs, 
 def test_two_jobs_cannot_share_an_output(stance_job, jsonl, pairs, tmp_path):
     with open_workspace(tmp_path / "out.csv"), pytest.raises(InputError, match="another job"):
         stance_job(jsonl(pairs(1))).write_files([tmp_path / "out.csv"])
+
+
+def test_an_article_added_midway_does_not_shift_the_answers(stance_job, tmp_path):
+    (folder := tmp_path / "articles").mkdir()
+    (folder / "b.txt").write_text("A bridge")
+    claims = TypedInput([{"claim": "bridge"}], "stance", ("claim",))
+    job = stance_job(CrossInput(claims, FileInput(folder, "stance", texts=("document",))))
+    job.progress = lambda stage, done, expected: (folder / "a.txt").write_text("A tax")
+    with pytest.raises(InputError, match=r"a\.txt changed"):
+        job.write_files([tmp_path / "out.csv"])

@@ -1,5 +1,6 @@
 """One HTML page: totals over every row, and as many rows in full as a browser shows with ease."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -96,15 +97,15 @@ class ReportWriter(Writer):
                 seen["error"] += 1
                 errors += [answer["error"]["message"]] * (len(errors) < CARDS["error"])
                 continue
-            heading, text = record.item[0].strip(), record.item[1]
-            group = as_text(record.columns.get(self._by)).strip()[:200] if self._by else ""
+            heading, text = _tidy(record.item[0]), record.item[1]
+            group = _tidy(as_text(record.columns.get(self._by))[:200]) if self._by else ""
             total.add(answer)
             groups.add(group or "(empty)", answer)
             holder = claims.add(heading, answer) if by_claim else total
             kind = UNRELATED if answer.get("stance") == UNRELATED else "answered"
             if shown[kind] < CARDS[kind] and (not by_claim or heading in claims):
                 shown[kind] += 1
-                pieces = highlight(text, answer.get("evidence", []))
+                pieces = highlight(text, [] if kind == UNRELATED else answer.get("evidence", []))
                 holder.cards.append(Card(record.id, heading, group, answer, pieces))
         return {
             "total": total,
@@ -115,6 +116,11 @@ class ReportWriter(Writer):
             "errors": errors,
             "error_count": seen["error"],
         }
+
+
+def _tidy(name: str) -> str:
+    """Names that look the same form one group."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
 
 
 def highlight(text: str, evidence: list[dict[str, Any]]) -> list[tuple[str, str]]:

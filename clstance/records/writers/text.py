@@ -1,9 +1,9 @@
 """JSON Lines, JSON, CSV, TSV and SemEval submissions."""
 
-import csv
 import gzip
 import re
 from collections.abc import Iterator
+from itertools import chain, starmap
 from pathlib import Path
 from typing import IO, Any
 
@@ -42,16 +42,19 @@ class CsvWriter(_TextWriter):
         header, cells = layout.table(about.labels)
         # Without the byte-order mark, Excel reads UTF-8 as the system's code page.
         with self._open(draft, "wt", encoding="utf-8-sig", newline="") as file:
-            table = csv.writer(file, delimiter="\t" if ".tsv" in self.suffix else ",")
-            table.writerow(map(_inert, header))
-            table.writerows(map(_inert, cells(record, answer)) for record, answer in scored)
+            join = ("\t" if ".tsv" in self.suffix else ",").join
+            rows = chain([header], starmap(cells, scored))
+            file.writelines(join(map(_cell, row)) + "\r\n" for row in rows)
 
 
-def _inert(value: Any) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    if not isinstance(value, str):
-        return as_text(value)
-    return "'" + value if _FORMULA.match(value) else value
+def _cell(value: Any) -> str:
+    """Text is always quoted, which is several times faster than `csv.writer` on long cells."""
+    if isinstance(value, int | float) and value == value:
+        return str(value)
+    text = as_text(value)
+    if _FORMULA.match(text):  # a spreadsheet would run it
+        text = "'" + text
+    return '"' + text.replace('"', '""') + '"' if text else ""
 
 
 class SubmissionWriter(Writer):
