@@ -68,7 +68,7 @@ class ReaderConfig(StanceConfig):
     encoder: NamedSource = RERANKER
     max_tokens: int = Field(320, ge=16)  # of the claim and its passages together
     claim_last: bool = False  # the order in which NLI models were trained
-    ranker_width: PositiveInt = 128
+    ranker_width: PositiveInt = 64
     # The ranker answers "unrelated" by itself when it is at least this sure.
     settle_threshold: Fraction | None = None
 

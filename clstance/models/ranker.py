@@ -20,9 +20,9 @@ class Ranking(NamedTuple):
 
 
 class Ranker(nn.Module):
-    """Matches words, exactly and through a learnt projection of the encoder's word table.
+    """Matches words, exactly and through the principal axes of the encoder's word table.
 
-    The projection lets a word find its translation, where TF-IDF finds nothing.
+    The latter lets a word find its translation, where TF-IDF finds nothing.
     """
 
     def __init__(self, table: Tensor, width: int) -> None:

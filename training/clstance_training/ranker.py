@@ -28,7 +28,7 @@ _CHECKS = 4
 # Settling may take at most this share of related dev pairs, and needs enough of them to tell.
 _MAX_LOST_SHARE = 0.002
 _MIN_RELATED_PAIRS = 100
-_MIN_THRESHOLD = 0.97
+_MIN_THRESHOLD = 0.95
 
 
 @dataclass
@@ -54,7 +54,7 @@ def fit_ranker(
     dev_groups = _groups(model, dev, _DEV_DOCUMENTS, rng)
     if groups:
         if not model.ranker.centre.any():
-            _start_from_principal_axes(model.ranker, groups)
+            _project_on_principal_axes(model.ranker, groups)
         _descend(model.ranker, groups, dev_groups or groups, steps, rng)
     model.configure(settle_threshold=_threshold(model.ranker, dev_groups))
 
@@ -84,7 +84,8 @@ def _groups(
 
 
 @torch.no_grad()
-def _start_from_principal_axes(ranker: Ranker, groups: list[Group]) -> None:
+def _project_on_principal_axes(ranker: Ranker, groups: list[Group]) -> None:
+    """The projection stays so: training it, or keeping more axes, found no more evidence."""
     words = np.unique(np.concatenate([group.document.passages.tokens.values for group in groups]))
     vectors = ranker.table[torch.from_numpy(words)]
     ranker.centre.copy_(vectors.mean(0))
@@ -110,7 +111,7 @@ def _loss(ranker: Ranker, groups: Sequence[Group]) -> Tensor:
 def _descend(
     ranker: Ranker, groups: list[Group], dev: list[Group], steps: int, rng: random.Random
 ) -> None:
-    slow = [ranker.projection, ranker.matrix]
+    slow = [ranker.matrix]
     fast = [ranker.passage_weights, *ranker.gate.parameters()]
     optimizer = torch.optim.Adam([{"params": slow, "lr": 1e-3}, {"params": fast, "lr": 3e-2}])
     steps = min(steps, len(groups))  # at most eight passes over a small data set
