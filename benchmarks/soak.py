@@ -200,12 +200,14 @@ def report(run: Soak) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=10)
-    minutes = max(parser.parse_args().minutes, 0.25)
+    parser.add_argument("--device", default="cpu")
+    options = parser.parse_args()
+    minutes = max(options.minutes, 0.25)
     with tempfile.TemporaryDirectory() as scratch:
         folders, live = write_models(Path(scratch)), Path(scratch, "live")
         live.symlink_to(folders[0])
         with running_server(
-            f"--model=live={live}", "--device=cpu", "--precision=float32"
+            f"--model=live={live}", f"--device={options.device}", "--precision=float32"
         ) as server:
             run = asyncio.run(soak(server, folders, live, minutes))
     sys.exit(0 if report(run) else 1)

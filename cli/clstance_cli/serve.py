@@ -20,7 +20,7 @@ def _limit(name: str, help: str) -> Any:
 
 
 def _seconds(name: str, help: str) -> Any:
-    return _flag(name, help, min=0.01, metavar="SECONDS")
+    return _flag(name, help, min=0.01, max=MOST // 1000, metavar="SECONDS")
 
 
 def serve(
@@ -89,6 +89,10 @@ def serve(
     stream_buffer_bytes: Annotated[
         int, _limit("stream-buffer-bytes", "Results that one stream may leave unread.")
     ] = Settings.stream_buffer_bytes,
+    connection_seconds: Annotated[
+        float,
+        _seconds("connection-seconds", "Have clients reconnect, and so rebalance, this often."),
+    ] = Settings.connection_seconds,
     stall_seconds: Annotated[
         float, _seconds("stall-seconds", "End a stream whose buffer stays full this long.")
     ] = Settings.stall_seconds,

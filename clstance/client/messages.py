@@ -15,10 +15,10 @@ from clstance.v1 import inference_pb2 as pb
 REQUEST_ITEMS = 256
 REQUEST_BYTES = wire.MIB
 UNARY_EVIDENCE = 100
-# How far sending may run ahead of the caller's reading. Results are never much larger than their
-# items, so a caller that pauses cannot overflow the server's buffer of unread results.
+# How far sending may run ahead of the caller's reading. An item counts as its text, which evidence
+# may repeat, plus a result, so that a caller who pauses does not fill the server's buffer.
 WINDOW_BYTES = 16 * wire.MIB
-RESULT_BYTES = 1024
+RESULT_BYTES = 4096
 SENDABLE_BYTES = wire.MESSAGE_BYTES - REQUEST_BYTES - RESULT_BYTES
 
 

@@ -55,6 +55,8 @@ class Server:
             options=[
                 ("grpc.so_reuseport", 0),  # or a second server would silently share the port
                 ("grpc.max_receive_message_length", settings.message_bytes),
+                # Clients look for new replicas only when a connection ends. Open calls go on.
+                ("grpc.max_connection_age_ms", int(settings.connection_seconds * 1000)),
                 # Pings free the streams of clients that have vanished, and clients may ping too.
                 ("grpc.keepalive_time_ms", 60_000),
                 ("grpc.keepalive_permit_without_calls", 1),

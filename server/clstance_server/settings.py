@@ -35,6 +35,7 @@ class Settings:
     max_streams: int = 128
     stream_buffer_bytes: int = 32 * MIB
 
+    connection_seconds: float = 300
     stall_seconds: float = 30
     hang_seconds: float = 120
     grace_seconds: float = 25  # Kubernetes kills after 30

@@ -67,6 +67,7 @@ class Stream:
                 self._submitting = True
                 await self._submit(request)
                 self._submitting = False
+                del request  # or an idle stream would keep a replaced model in memory
                 if self._stopping:
                     raise _stopping()
                 if not await self._wait_for_client():
@@ -82,7 +83,6 @@ class Stream:
             answer = request.submit(self._call, part).answer
             answer.add_done_callback(partial(self._on_answer, held))
             answers.append(answer)
-        request.parts.clear()  # an idle stream should not hold its last message
         self._unread_bytes += ANSWER_BYTES
         self._answers.put_nowait((responses.header(request.model), answers))
 

@@ -217,3 +217,15 @@ def test_calls_are_balanced_and_outlive_a_replica(start):
         while first.process.is_alive():
             assert client.predict_stance([PAIR])[0].stance
         assert client.predict_stance([PAIR])[0].stance
+
+
+def test_calls_outlive_their_connection(start):
+    server = start("--connection-seconds", 0.1).ready()
+    inbox, until = queue.Queue(), time.monotonic() + 1
+    with Client(server.address) as client:
+        results = client.stream_stance(iter(inbox.get, None))
+        while time.monotonic() < until:
+            inbox.put(PAIR)
+            assert next(results).stance == client.predict_stance([PAIR])[0].stance
+        inbox.put(None)
+        assert not list(results)
