@@ -1,5 +1,6 @@
 """What a job scores: a file, texts typed on the command line, or claims against documents."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from clstance.records import Gauge, ReadOptions, Record, Row, read_records, to_r
 from clstance.records.folders import article_files
 from clstance.records.layout import free_name
 from clstance.records.streams import decoded, display_name, is_pipe, open_bytes
+from clstance.records.types import name_key
 
 KeepCopy = Callable[[Path], Path]
 
@@ -64,12 +66,19 @@ class TypedInput(Input):
     texts: tuple[str, ...] = ()
     name: str = "the command line"
 
+    def __post_init__(self) -> None:
+        for field, text in (cell for row in self.rows for cell in row.items()):
+            if re.search(r"[\ud800-\udfff]", text or ""):
+                raise InputError(f"--{field} has bytes that are not text: use a UTF-8 locale")
+
     @classmethod
     def of_lines(cls, path: Path, options: ReadOptions) -> "TypedInput":
         """A text file with one claim a line."""
         with open_bytes(path, Gauge()) as raw, decoded(raw, str(path), options) as text:
             rows = [{"claim": line.strip()} for line in text if not line.isspace()]
-        return cls(rows, "stance", ("claim",), str(path))
+        if rows and name_key(rows[0]["claim"]) in ("claim", "claims"):
+            del rows[0]  # a header
+        return cls(rows, "stance", ("claim",), display_name(path))
 
     def records(self, gauge: Gauge, quiet: bool = True) -> Iterator[Record]:
         gauge.fraction = lambda: 1.0

@@ -1,12 +1,12 @@
 """Folders of `.txt` articles, the layout of SemEval-2023 Task 3 among them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from clstance.errors import InputError
-from clstance.records.streams import decoded, open_bytes
+from clstance.records.streams import decoded, display_name, open_bytes
 from clstance.records.types import Gauge, ReadOptions, Row
 
 _SEMEVAL = "-articles-subtask-2"
@@ -50,33 +50,35 @@ def article_files(root: Path, options: ReadOptions) -> list[Path]:
     return sorted(articles, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
 
 
-def folder_rows(root: Path, options: ReadOptions, whole: bool, gauge: Gauge) -> Iterator[Row]:
-    """A row for each file: one `document` if `whole`, or else its first line and the rest."""
+def folder_rows(
+    root: Path, options: ReadOptions, keys: Collection[str], gauge: Gauge
+) -> Iterator[Row]:
     files, done = article_files(root, options), 0
     gauge.fraction = lambda: done / len(files)
     for file in files:
         done += 1
-        cells = _describe(file, root)
         try:
             with open_bytes(file, Gauge()) as raw, decoded(raw, "the file", options) as text:
-                content = text.read()
+                content, fault = text.read(), None
         except InputError as error:
-            yield Row(str(file), cells, str(error))
-            continue
-        if whole:
-            cells["document"] = content
-        else:
-            title, _, body = re.sub(r"\r\n?", "\n", content).strip().partition("\n")
-            # A file of one paragraph has no title.
-            cells["title"], cells["body"] = (title.strip(), body.strip()) if body else ("", title)
-        yield Row(str(file), cells)
+            content, fault = "", str(error)
+        yield Row(display_name(file), _describe(file, root) | article_cells(content, keys), fault)
+
+
+def article_cells(content: str, keys: Collection[str]) -> dict[str, str]:
+    """The whole text, or its first line and the rest if the caller hopes for a title."""
+    if "title" not in keys:
+        return {"document": content}
+    title, _, body = re.sub(r"\r\n?", "\n", content).strip().partition("\n")
+    # A file of one line has no title.
+    return {"title": title.strip(), "body": body.strip()} if body else {"title": "", "body": title}
 
 
 def _describe(file: Path, root: Path) -> dict[str, Any]:
     if file.parent.name.endswith(_SEMEVAL):
         language = file.resolve().parent.parent.name
         return {"id": file.stem.removeprefix("article"), "language": language}
-    relative = file.relative_to(root)
+    relative = Path(display_name(file.relative_to(root)))
     cells = {"id": relative.with_suffix("").as_posix()}
     if len(relative.parts) > 1:
         cells["folder"] = relative.parent.as_posix()

@@ -22,7 +22,7 @@ def as_answer(result: StanceResult | FramingResult) -> Answer:
     if result.error:
         return error_answer(result.error)
     if isinstance(result, FramingResult):
-        answer = {"frames": result.frames, "probabilities": result.probabilities}
+        answer: Answer = {"frames": result.frames, "probabilities": result.probabilities}
     else:
         evidence = [
             {"text": text, "score": score, "start": start, "end": end}

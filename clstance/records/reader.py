@@ -77,7 +77,8 @@ def _check_columns(name: str, texts: Sequence[str], options: ReadOptions, gauge:
     missing = [field for field in texts if field not in gauge.fields]
     if "body" not in texts or len(missing) == 2:
         for field in missing:
-            raise missing_column(name, "body" if field == "title" else field, gauge)
+            hint = "; `predict` also takes --claim TEXT" if field == "claim" else ""
+            raise missing_column(name, "body" if field == "title" else field, gauge, hint)
     # An article needs only one of its texts, but the other may be there under an unknown name.
     elif len(gauge.columns) > len(gauge.fields) and not options.columns.keys() >= set(missing):
         if missing == ["body"]:

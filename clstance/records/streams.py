@@ -17,7 +17,9 @@ STANDARD_INPUT = "-"
 
 
 def display_name(path: str | Path) -> str:
-    return "standard input" if str(path) == STANDARD_INPUT else str(path)
+    """A path as valid text, which a name from an old archive may not be."""
+    name = os.fsencode(path).decode(errors="backslashreplace")
+    return "standard input" if name == STANDARD_INPUT else name
 
 
 def is_pipe(path: Path) -> bool:
@@ -30,7 +32,8 @@ def open_bytes(path: str | Path, gauge: Gauge) -> Iterator[io.BufferedReader]:
     """The file's content, unzipped. Faults met while reading it become `InputError`s."""
     piped = str(path) == STANDARD_INPUT
     try:
-        with open(sys.stdin.fileno() if piped else path, "rb", 1 << 18, closefd=not piped) as file:
+        raw = io.FileIO(sys.stdin.fileno() if piped else path, closefd=not piped)
+        with io.BufferedReader(raw, 1 << 18) as file:
             if size := os.fstat(file.fileno()).st_size:
                 gauge.fraction = lambda: 1.0 if file.closed else file.tell() / size
             zipped = file.peek(2).startswith(b"\x1f\x8b")
@@ -56,3 +59,5 @@ def decoded(file: io.BufferedReader, name: str, options: ReadOptions) -> Iterato
             f"{name} is not {error.encoding} text (byte {error.object[error.start]:#04x} after "
             f"{before!r}): save it as UTF-8, or name its encoding, as in --encoding cp1252"
         ) from None
+    except UnicodeError as error:
+        raise InputError(f"{name} is not {encoding} text: {error}") from None

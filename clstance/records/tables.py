@@ -3,13 +3,13 @@
 import csv
 import io
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Any
 
 from clstance.errors import InputError
 from clstance.records.types import Gauge, ReadOptions, Row, is_blank, name_key
 
-_HEADER_WITHIN = 50  # rows
+HEADER_WITHIN = 50  # rows
 _LONGEST_CELL = 1 << 26  # far past any limit on texts, yet an unclosed quote cannot fill memory
 _NO_QUOTES = "double the quotes inside a quoted cell, or pass --no-quotes if quotes are only text"
 
@@ -17,11 +17,14 @@ Cells = Sequence[Any]
 
 
 def delimited_rows(
-    text: Iterable[str], name: str, options: ReadOptions, keys: Collection[str], tabs: bool
+    head: list[str],
+    rest: Iterator[str],
+    name: str,
+    options: ReadOptions,
+    keys: Collection[str],
+    tabs: bool,
 ) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    lines = iter(text)
-    head = list(islice(lines, _HEADER_WITHIN))
     dialect: dict[str, Any] = {"quoting": csv.QUOTE_MINIMAL if options.quotes else csv.QUOTE_NONE}
 
     def rows_with(separator: str) -> list[list[str]]:
@@ -40,7 +43,7 @@ def delimited_rows(
         separator = "\x1f"  # none: with one column, commas and semicolons are text
     spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
     dialect |= {"delimiter": separator, "skipinitialspace": spaced}
-    lines = chain(head, lines)
+    lines = chain(head, rest)
     # A title may hold any quotes, so strictness starts below the header.
     *above, header = islice(csv.reader(lines, **dialect), top + 1)
     below = _split(csv.reader(lines, strict=True, **dialect), name, top + 2)
@@ -100,7 +103,7 @@ def _open_sheet(book: Any, title: str) -> Any:
 
 def _choose_sheet(sheets: list[Any], name: str, keys: Collection[str]) -> tuple[Any, int]:
     """The one sheet that has the columns, and its header's index."""
-    heads = [list(islice(_sheet_cells(sheet, Gauge()), _HEADER_WITHIN)) for sheet in sheets]
+    heads = [list(islice(_sheet_cells(sheet, Gauge()), HEADER_WITHIN)) for sheet in sheets]
     found = [_find_header(head, keys) for head in heads]
     enough = min(2, max(known for (known, _), _ in found))
     fitting = [index for index, ((known, _), _) in enumerate(found) if known >= enough]
@@ -143,7 +146,9 @@ def _find_header(
         known = len({key for name in names if len(name) < 200 and (key := name_key(name)) in keys})
         # Width alone tells a header only from a title, which has one cell.
         wider = len(names) > best[1] and (top is None or (best[1] == 1 and not best[0] and keys))
-        if known > best[0] or (known == best[0] and wider):
+        # "Title, Spring export" names a column by chance, but an empty row sets it apart.
+        apart = known and top is not None and all(map(is_blank, rows[top + 1]))
+        if known > best[0] or (known == best[0] and (wider or (apart and len(names) >= best[1]))):
             best, top = (known, len(names)), index
     return best, top
 
@@ -173,7 +178,7 @@ def _name_cells(
             if widths is None:  # some programs end each row but the header with a separator
                 padded = len(cells) == len(names) + 1 and is_blank(cells[-1])
                 widths = range(named_width, len(names) + padded + 1)
-            row = dict(zip(names, cells, strict=False))
+            row = dict(zip(names, chain(cells, repeat("")), strict=False))
             for column in unnamed:
                 if is_blank(row.get(column)):
                     row.pop(column, None)

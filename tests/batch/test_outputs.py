@@ -123,7 +123,8 @@ def test_parquet_keeps_its_types(stance_job, tmp_path):
     when = datetime.datetime(2024, 2, 1, tzinfo=datetime.UTC)
     row = {"id": 2**60, "claim": "a", "document": "b", "when": when, "raw": b"\xff"}
     row |= {"price": decimal.Decimal("1.10"), "nested": {"a": [1]}, "day": when.date()}
-    pq.write_table(pa.Table.from_pylist([row]), tmp_path / "in.parquet")
+    row["fine"] = pa.scalar(1, pa.timestamp("ns", "UTC"))
+    pq.write_table(pa.table({key: [value] for key, value in row.items()}), tmp_path / "in.parquet")
     outputs = [tmp_path / f"out.{suffix}" for suffix in ("parquet", "xlsx", "jsonl")]
     stance_job(tmp_path / "in.parquet").write_files(outputs)
     assert (

@@ -143,6 +143,7 @@ def test_a_killed_job_resumes_even_from_a_pipe(server, tmp_path):
         ("stance {pairs} --model {framing}", "is a framing model"),
         ("stance {pairs} --column claim", "as in --column claim=Tweet"),
         ("stance {pairs} --by language", "--output report.html"),
+        ("stance {pairs} --claim=caf\udce9", "--claim has bytes that are not text"),
         ("stance {pairs} --claim=", "the claim is empty"),
         ("stance {pairs} --server {server} --model nope", "no stance model 'nope': it has reader"),
         ("stance {pairs} --server {server} --device cpu", "the server chooses the device"),

@@ -7,6 +7,7 @@ import io
 import json
 import subprocess
 import sys
+from unittest.mock import patch
 
 import openpyxl
 import pyarrow as pa
@@ -89,6 +90,10 @@ SAVED = {
     "indented.json": json.dumps(OBJECTS, indent=2),
     "jq.json": "\n".join(json.dumps(row, indent=2) for row in OBJECTS),
     "wrapped.json": json.dumps({"id": "export 7", "data": OBJECTS}),
+    "nan.json": json.dumps([{**row, "n": float("nan"), "big": 10**30} for row in OBJECTS]),
+    "pandas.json": json.dumps(
+        {key: dict(enumerate(row[key] for row in OBJECTS)) for key in HEADER}
+    ),
     "table.parquet": parquet(OBJECTS),
     "book.xlsx": workbook(
         Notes=[["Read me"]], Data=[["Claims"], [], *([None, *r] for r in [HEADER, *ROWS])]
@@ -111,6 +116,24 @@ def test_any_text_comes_back_from_a_table(tmp_path_factory, pairs, separator, en
     rows = [[f"r{number}", *pair] for number, pair in enumerate(pairs)]
     path.write_bytes(table([HEADER, *rows], delimiter=separator).encode(encoding))
     assert [tuple(record.item) for record in read_records(path, "stance")] == pairs
+
+
+@given(st.lists(st.tuples(st.text(), st.text()), min_size=1, max_size=4), st.integers(1, 40))
+def test_a_json_list_may_be_cut_into_pieces_anywhere(tmp_path_factory, pairs, piece):
+    path = tmp_path_factory.getbasetemp() / "any.json"
+    rows = [{"claim": a, "document": b, "n": [-float("inf"), 1.5e10, None]} for a, b in pairs]
+    path.write_text(json.dumps(rows))
+    with patch("clstance.records.objects._PIECE", piece):
+        assert [tuple(record.item) for record in read_records(path, "stance")] == pairs
+
+
+def test_one_text_file_is_one_article(read):
+    (record,) = read("news.txt", "Dam opens, at last\n\nIt took years.\n", "framing")
+    assert (record.id, record.item) == ("news", Article("Dam opens, at last", "It took years."))
+
+
+def test_a_title_that_starts_like_a_column_is_not_the_header(read):
+    assert read("a.csv", "Title,Export\n\noutlet,text\nx,a\n", "framing")[0].item.body == "a"
 
 
 def test_a_cell_past_the_csv_modules_limit_is_read_whole(read):
@@ -144,7 +167,9 @@ def test_skipped_rows_are_mentioned(read, caplog):
         ("a.csv", 'claim,document\na,b\nc,"d\ne,f\n', "a.csv, row 3: a quote.*--no-quotes"),
         ("a.csv.gz", gzip.compress(CLEAN.encode())[:-12], "cannot read .*a.csv.gz"),
         ("a.json", '[{"claim": "a", "document": "b"}, {"claim"', "a.json, row 2: not JSON"),
-        ("a.jsonl", "claim,document\n", "a.jsonl, row 1: the line is not JSON"),
+        ("a.json", json.dumps(OBJECTS)[:-1], "row 4: not JSON: the file ends too soon"),
+        ("a.json", '[{"claim": "a" "document": "b c d e"}]', "row 1: not JSON: Expecting ','"),
+        ("a.jsonl", "claim,document\n", "a.jsonl, row 1: not JSON"),
         ("a.parquet", parquet(OBJECTS)[:-20], "cannot be read as Parquet"),
         ("a.xlsx", b"PK\x03\x04 cut short", "cannot be opened as a workbook"),
         ("a.xlsx", workbook(A=[HEADER, *ROWS], B=[HEADER, *ROWS]), "'A', 'B'.*--sheet"),
@@ -216,11 +241,11 @@ def test_a_folder_of_articles(tmp_path, caplog):
     (tmp_path / "post").mkdir()
     (tmp_path / "10.txt").write_bytes("\r\nTitle\r\n\r\nOne\r\nTwo\r\n".encode("utf-16"))
     (tmp_path / "2.TXT").write_text("Only a body")
-    (tmp_path / "post/a.txt").write_bytes(b"caf\xe9 au lait")
+    (tmp_path / "post/\udce9.txt").write_bytes(b"caf\xe9 au lait")
     (tmp_path / "photo.jpg").touch()
     (tmp_path / "._2.txt").touch()
     records = list(read_records(tmp_path, "framing"))
-    assert [record.id for record in records] == ["2", "10", "post/a"]
+    assert [record.id for record in records] == ["2", "10", r"post/\xe9"]
     assert [r.item for r in records[:2]] == [
         Article("", "Only a body"),
         Article("Title", "One\nTwo"),

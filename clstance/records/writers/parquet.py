@@ -51,6 +51,10 @@ class ParquetWriter(Writer):
                 for values, kind in zip(columns, schema.types, strict=False):
                     if kind == pa.string():
                         values[:] = (v if v is None else as_text(v) for v in values)
+                    elif pa.types.is_timestamp(kind):  # nanoseconds come as text
+                        values[:] = (
+                            pa.scalar(v).cast(kind) if type(v) is str else v for v in values
+                        )
                 columns += [[answer.get(key) for answer in answers] for key in layout.names]
                 file.write_table(pa.table(columns, schema=schema))
 
