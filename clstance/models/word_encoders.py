@@ -1,4 +1,4 @@
-"""The memory network's input component I: an LSTM and a CNN over word vectors, without padding."""
+"""The memory network's input component I: an LSTM and a CNN over word vectors."""
 
 import numpy as np
 import torch
@@ -9,6 +9,8 @@ from torch.nn.utils.rnn import PackedSequence
 from clstance.config import MemnetConfig
 from clstance.encoders.base import to_device
 from clstance.text.ragged import Ragged
+
+_BAND_RATIO = 1.4  # of the longest text in a band to the shortest, at most
 
 
 class WordEncoder(nn.Module):
@@ -25,14 +27,36 @@ class WordEncoder(nn.Module):
         owner = texts.row_of_each_value()
         position = np.arange(len(owner)) - texts.offsets[owner]
         lengths = to_device(texts.lengths, words.device)
-        outputs = self._recur(words, texts, owner, position), self._convolve(words, owner)
+        recur = self._recur_packed if words.is_cuda else self._recur_by_length
+        outputs = recur(words, texts, owner, position), self._convolve(words, owner)
         lstm, cnn = (
             torch.segment_reduce(output.float(), "max", lengths=lengths, unsafe=True)
             for output in outputs
         )
         return lstm, cnn.relu()
 
-    def _recur(self, words: Tensor, texts: Ragged, owner: np.ndarray, at: np.ndarray) -> Tensor:
+    def _recur_by_length(
+        self, words: Tensor, texts: Ragged, owner: np.ndarray, at: np.ndarray
+    ) -> Tensor:
+        """Outside cuDNN a packed LSTM is unfused, and its backward pass is quadratic in the length,
+        so texts of like length are padded together instead."""
+        bands = np.log(texts.lengths) // np.log(_BAND_RATIO)
+        start, stride = np.empty((2, len(texts)), dtype=np.int64)
+        outputs, size = [], 0
+        for band in np.unique(bands):
+            members = np.flatnonzero(bands == band)
+            # Padding comes after a text's words, so whatever fills it cannot reach them.
+            rows = texts.offsets[members] + np.arange(texts.lengths[members].max())[:, None]
+            padded = words[to_device(rows.clip(max=len(words) - 1), words.device)]
+            outputs.append(self.lstm(padded)[0].flatten(0, 1))
+            start[members], stride[members] = size + np.arange(len(members)), len(members)
+            size += rows.size
+        places = to_device(start[owner] + at * stride[owner], words.device)
+        return torch.cat(outputs).index_select(0, places)
+
+    def _recur_packed(
+        self, words: Tensor, texts: Ragged, owner: np.ndarray, at: np.ndarray
+    ) -> Tensor:
         # A packed sequence has every text's first word, longest text first, then the second ones.
         rank = np.argsort(np.argsort(-texts.lengths, kind="stable"))
         batch_sizes = np.bincount(at)
