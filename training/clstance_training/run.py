@@ -101,6 +101,8 @@ class _Training:
 
     def run(self) -> Run:
         sizes = {name: len(examples) for name, examples in self.sets._asdict().items()}
+        if self.task == "framing":
+            sizes = {"train": sizes.pop("source") + sizes.pop("target"), **sizes}
         counts = ", ".join(f"{count:,} {name}" for name, count in sizes.items() if count)
         console(self.quiet).print(f"{self.model.config.kind} on {self.device}: {counts} examples")
         self._fit_lexicon()
