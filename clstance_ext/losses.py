@@ -1,11 +1,14 @@
 """The two contrastive losses."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from clstance_ext import reference
+from clstance_ext import kernels, reference
+from clstance_ext.arguments import alignment_rows, check_supcon, check_supcon_values
 from clstance_ext.fallback import run_reference
-from clstance_ext.reference import AlignmentParts
+from clstance_ext.reference import AlignmentParts, widen
 
 
 def alignment_loss(
@@ -26,10 +29,14 @@ def alignment_loss(
     N row-by-row pairs with `paired`. `normalize` compares unit vectors. Rows whose label is
     `ignore_index` are skipped.
     """
+    source, target = alignment_rows(source, target, source_labels, target_labels, margin, paired)
+    arguments = (source, target, source_labels, target_labels, margin)
+    if kernels.available(source.device):
+        return torch.ops.clstance.alignment_loss.default(
+            *arguments, paired, normalize, ignore_index
+        )
     options = {"paired": paired, "normalize": normalize, "ignore_index": ignore_index}
-    return run_reference(
-        reference.alignment_loss, source, target, source_labels, target_labels, margin, **options
-    )
+    return run_reference(reference.alignment_loss, *arguments, **options)
 
 
 def alignment_parts(
@@ -44,17 +51,15 @@ def alignment_parts(
     ignore_index: int = -100,
 ) -> AlignmentParts:
     """The two parts of `alignment_loss` and its share of active hinges, without gradients."""
-    options = {"paired": paired, "normalize": normalize, "ignore_index": ignore_index}
-    with torch.no_grad():
-        return run_reference(
-            reference.alignment_parts,
-            source,
-            target,
-            source_labels,
-            target_labels,
-            margin,
-            **options,
+    source, target = alignment_rows(source, target, source_labels, target_labels, margin, paired)
+    arguments = (source.detach(), target.detach(), source_labels, target_labels, margin)
+    if kernels.available(source.device):
+        _, parts, _, _ = torch.ops.clstance._alignment_with_gradients.default(
+            *arguments, paired, normalize, ignore_index, False, False
         )
+        return AlignmentParts(*parts.unbind())
+    options = {"paired": paired, "normalize": normalize, "ignore_index": ignore_index}
+    return run_reference(reference.alignment_parts, *arguments, **options)
 
 
 def supcon_loss(
@@ -72,12 +77,32 @@ def supcon_loss(
     places weighs Δ, or `weights[Δ]`. With `groups` [N], the positives are only the rows of the same
     group. Rows whose class id is `ignore_index` are skipped.
     """
-    return run_reference(
-        reference.supcon_loss,
-        embeddings,
-        labels,
-        temperature,
-        weights,
-        groups,
-        ignore_index=ignore_index,
-    )
+    arguments = (embeddings, labels, temperature, weights, groups)
+    check_supcon(*arguments)
+    if kernels.available(embeddings.device):
+        return torch.ops.clstance.supcon_loss.default(*arguments, ignore_index)
+    valid = check_supcon_values(labels, weights)
+    loss = run_reference(reference.supcon_loss, *arguments, ignore_index=ignore_index)
+    return loss.where(valid, torch.nan)
+
+
+def _gradient_like(rows: Tensor, wanted: bool) -> Tensor:
+    return widen(rows).new_empty(rows.shape[0] if wanted else 0, rows.shape[1])
+
+
+@kernels.fake("_alignment_with_gradients")
+def _alignment_shapes(source: Tensor, target: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    *_, for_source, for_target = rest
+    gradients = _gradient_like(source, for_source), _gradient_like(target, for_target)
+    return gradients[0].new_empty(()), gradients[0].new_empty(3), *gradients
+
+
+@kernels.fake("_supcon_with_gradient")
+def _supcon_shapes(embeddings: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    gradient = _gradient_like(embeddings, wanted=rest[-1])
+    return gradient.new_empty(()), gradient
+
+
+@kernels.fake("_scale_gradient")
+def _scaled_shape(gradient: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
+    return gradient.new_empty(gradient.shape, dtype=dtype)

@@ -1,0 +1,213 @@
+// The alignment loss's maths on one pair or one row, for both devices. See alignment.h and rows.h.
+#pragma once
+
+#include "alignment.h"
+
+namespace clstance {
+
+template <typename W>
+struct PairCost {
+  W equal, separation, coefficient;
+};
+
+// `pulled` is false where the closed form covers the pair, if its labels are the same.
+// A NaN distance costs nothing here: FinishRow passes NaN on.
+template <typename W>
+CLSTANCE_SHARED PairCost<W> pair_cost(W distance, W margin, bool same, bool pulled) {
+  const W gap = margin - distance;
+  const bool equal = same & pulled, active = !same & (gap > 0);
+  return {equal & (distance > 0) ? distance : W(0), active ? gap : W(0),
+          equal ? W(2) : (active ? W(-2) : W(0))};
+}
+
+// One coordinate of the point that is subtracted from all rows, so that |s|² + |t|² − 2 s·t does
+// not cancel. It is the mean, rounded to a power of two near the spread: subtracting that is
+// mostly exact, so half-precision rows lose nothing and a pair exactly on the margin stays there.
+CLSTANCE_SHARED double centre_of(double sum, double squares, int64_t count) {
+  if (count == 0) return 0;
+  const double mean = sum / count, variance = squares / count - mean * mean;
+  if (!(variance > 0 && variance < kInfinity<double>)) return mean;
+  const double step = std::ldexp(2.0, std::ilogb(std::sqrt(variance)));
+  return std::rint(mean / step) * step;
+}
+
+CLSTANCE_SHARED int64_t bucket_size(const AlignmentSide& side, int bucket) {
+  return side.starts[bucket + 1] - side.starts[bucket];
+}
+
+CLSTANCE_SHARED int64_t kept_rows(const AlignmentSide& side) { return side.starts[kIgnored]; }
+
+template <typename T>
+CLSTANCE_SHARED const T* input_row(const Alignment& job, const AlignmentSide& side, int64_t row) {
+  return static_cast<const T*>(side.input) + row * job.width;
+}
+
+template <typename W>
+CLSTANCE_SHARED W scale_of(const AlignmentSide& side, int64_t row) {
+  return side.scales ? static_cast<const W*>(side.scales)[row] : W(1);
+}
+
+// The next three functors number the target's rows first, then the source's.
+template <typename T>
+struct MeasureRow {
+  Alignment job;
+
+  template <typename Team>
+  CLSTANCE_ROW void operator()(Team team, int64_t row) const {
+    const int64_t targets = job.sides[kTarget].count;
+    const AlignmentSide& side = job.sides[row < targets ? kTarget : kSource];
+    if (row >= targets) row -= targets;
+    const auto scale = inverse_length(team, input_row<T>(job, side, row), job.width);
+    if (team.leads()) static_cast<Wide<T>*>(side.scales)[row] = scale;
+  }
+};
+
+template <typename T>
+struct CentreRow {
+  using W = Wide<T>;
+  Alignment job;
+
+  template <typename Team>
+  CLSTANCE_ROW void operator()(Team team, int64_t position) const {
+    const int64_t targets = job.sides[kTarget].padded;
+    const AlignmentSide& side = job.sides[position < targets ? kTarget : kSource];
+    if (position >= targets) position -= targets;
+    T* centred = static_cast<T*>(side.rows) + position * job.stride;
+    W square = kInfinity<W>;
+    int64_t label = job.ignore_index;
+    int filled = 0;
+    if (position < kept_rows(side)) {
+      const int64_t row = side.order[position];
+      const T* input = input_row<T>(job, side, row);
+      const W scale = scale_of<W>(side, row), *centre = static_cast<const W*>(job.centre);
+      const auto value = [&](int d) {
+        return team.rounded(T{}, team.load(input, d) * scale - centre[d]);
+      };
+      label = side.labels[row];
+      square = team.sum(job.width, [&](int d) { return value(d) * value(d); });
+      team.fill(centred, job.width, value);
+      filled = job.width;
+    }
+    team.fill(centred + filled, job.stride - filled, [](int) { return W(0); });
+    if (team.leads()) {
+      static_cast<W*>(side.squares)[position] = square;
+      side.sorted_labels[position] = label;
+    }
+  }
+};
+
+template <typename T>
+struct FinishRow {
+  using W = Wide<T>;
+  Alignment job;
+
+  template <typename Team>
+  CLSTANCE_ROW Tally operator()(Team team, int64_t position) const {
+    const AlignmentSide& target = job.sides[kTarget];
+    const bool is_source = position >= target.count;
+    if (is_source) position -= target.count;
+    const AlignmentSide &side = job.sides[is_source ? kSource : kTarget],
+                        &other = job.sides[is_source ? kTarget : kSource];
+    const int width = job.width;
+    const int64_t row = side.order[position];
+    W* gradient = side.gradient ? static_cast<W*>(side.gradient) + row * width : nullptr;
+    Tally tally;
+    if (position >= kept_rows(side) || kept_rows(other) == 0) {
+      if (gradient) team.fill(gradient, width, [](int) { return W(0); });
+      return tally;
+    }
+
+    const T* input = input_row<T>(job, side, row);
+    const W scale = scale_of<W>(side, row), *centre = static_cast<const W*>(job.centre);
+    const auto value = [&](int d) { return team.load(input, d) * scale - centre[d]; };
+    const int bucket = bucket_of(side.labels[row], job.ignore_index);
+    const int64_t matches = bucket < kClasses ? bucket_size(other, bucket) : 0;
+    const int64_t mean_start = bucket < kClasses ? int64_t{bucket} * width : 0;
+
+    if (gradient) {
+      const W* mean = static_cast<const W*>(other.means) + mean_start;
+      const W* products = static_cast<const W*>(side.products) + position * job.stride;
+      const W per_pair = 1 / (W(kept_rows(side)) * W(kept_rows(other))), pull = W(2 * matches);
+      W weight = 0;
+      for (int slab = 0; slab < side.slabs; ++slab) {
+        weight += static_cast<const W*>(side.weights)[slab * side.padded + position];
+      }
+      team.fill(gradient, width, [&](int d) {
+        return per_pair * (pull * (value(d) - mean[d]) + weight * value(d) - products[d]);
+      });
+      for (int slab = 1; slab < side.slabs; ++slab) {
+        products += side.padded * job.stride;
+        team.fill(gradient, width, [&](int d) { return gradient[d] - per_pair * products[d]; });
+      }
+      if (job.normalize) undo_normalization(team, input, scale, gradient, width);
+    }
+
+    // Also with no matches, since 0 × NaN is how a row that is not finite reaches the loss.
+    const W* mean = static_cast<const W*>(target.means) + mean_start;
+    const W spread = team.sum(width, [&](int d) {
+      const W offset = value(d) - mean[d];
+      return offset * offset;
+    });
+    tally[kEqualCost] = double(matches) * spread;
+    tally[kSeparationCost] = 0 * spread;
+    tally[kEqualPairs] = is_source ? matches : 0;
+    tally[kPairs] = is_source ? kept_rows(other) : 0;
+    return tally;
+  }
+};
+
+// Source row i with target row i. The first pass tallies; the second knows how many pairs count.
+template <typename T, bool kGradient>
+struct PairedRow {
+  using W = Wide<T>;
+  Alignment job;
+
+  template <typename Team>
+  CLSTANCE_ROW Tally operator()(Team team, int64_t row) const {
+    const AlignmentSide &source = job.sides[kSource], &target = job.sides[kTarget];
+    const int width = job.width;
+    const bool same = source.labels[row] == target.labels[row];
+    const bool kept =
+        source.labels[row] != job.ignore_index && target.labels[row] != job.ignore_index;
+    const T *s = input_row<T>(job, source, row), *t = input_row<T>(job, target, row);
+    const W s_scale = job.normalize ? inverse_length(team, s, width) : W(1);
+    const W t_scale = job.normalize ? inverse_length(team, t, width) : W(1);
+    const auto offset = [&](int d) {
+      return team.load(s, d) * s_scale - team.load(t, d) * t_scale;
+    };
+    const W distance = team.sum(width, [&](int d) { return offset(d) * offset(d); });
+    const auto cost = pair_cost<W>(distance, W(job.margin), same, true);
+
+    const auto differentiate = [&](const AlignmentSide& side, const T* input, W scale, W sign) {
+      if (!side.gradient) return;
+      W* gradient = static_cast<W*>(side.gradient) + row * width;
+      const W factor = sign * cost.coefficient / W(*job.pairs);
+      team.fill(gradient, width, [&](int d) { return kept ? factor * offset(d) : W(0); });
+      if (job.normalize && kept) undo_normalization(team, input, scale, gradient, width);
+    };
+    if constexpr (kGradient) {
+      differentiate(source, s, s_scale, 1);
+      differentiate(target, t, t_scale, -1);
+    }
+    if (!kept) return {};
+    return {{cost.equal + 0 * distance, cost.separation + 0 * distance,
+             double(cost.coefficient < 0), double(same), 1}};
+  }
+};
+
+template <typename W>
+struct ConcludeAlignment {
+  Alignment job;
+
+  CLSTANCE_ROW void operator()(const Tally& total) const {
+    const double pairs = std::fmax(total[kPairs], 1.0);
+    W* parts = static_cast<W*>(job.parts);
+    parts[0] = total[kEqualCost] / pairs;
+    parts[1] = total[kSeparationCost] / pairs;
+    parts[2] = total[kActiveHinges] / std::fmax(total[kPairs] - total[kEqualPairs], 1.0);
+    *static_cast<W*>(job.loss) = (total[kEqualCost] + total[kSeparationCost]) / pairs;
+    if (job.pairs) *job.pairs = pairs;
+  }
+};
+
+}  // namespace clstance

@@ -1,0 +1,153 @@
+// The supervised contrastive loss's CPU kernels.
+#include <bit>
+
+#include "../supcon_rows.h"
+#include "team.h"
+
+namespace clstance::cpu {
+namespace {
+
+// exp(x) for x ≤ 0, in a form that vectorises: 2ⁿ exp(r), with |r| ≤ ½ ln 2 in a Taylor series.
+// Results below 10⁻³⁰ become 0, so that no product meets a subnormal number, which is slow.
+inline float decay(float x) {
+  constexpr float kRound = 12582912;  // 1.5 × 2²³: adding it leaves an integer in the low bits
+  const float shifted = x * 1.44269504f + kRound, n = shifted - kRound;
+  const float r = x - n * 0.693359375f + n * 2.12194440e-4f;
+  float series = 1.0f / 5040;
+  for (float term : {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f}) {
+    series = series * r + term;
+  }
+  const float power = std::bit_cast<float>((std::bit_cast<uint32_t>(shifted) + 127) << 23);
+  return x < -69 ? 0 : series * power;
+}
+
+inline double decay(double x) { return std::exp(x); }
+
+// Unlike std::popcount, this vectorises on every processor.
+inline int count_bits(uint32_t word) {
+  word -= (word >> 1) & 0x55555555;
+  word = (word & 0x33333333) + ((word >> 2) & 0x33333333);
+  word = (word + (word >> 4)) & 0x0f0f0f0f;
+  word += word >> 8;
+  return (word + (word >> 16)) & 0x3f;
+}
+
+void check_labels(const Supcon& job) {
+  for (int64_t index = 0; index < job.count * job.label_count; ++index) {
+    const double label = label_at(job, index);
+    TORCH_CHECK_VALUE(label == 0 || label == 1, "labels[", index / job.label_count, ", ",
+                      index % job.label_count, "] is ", label,
+                      ", but a label matrix holds only 0 and 1: give class ids the shape [rows]");
+  }
+}
+
+template <typename W>
+void check_weights(const W* weights, int label_count) {
+  for (int delta = 1; delta <= label_count; ++delta) {
+    TORCH_CHECK_VALUE(weights[delta] >= 0, "weights[", delta, "] is ", weights[delta],
+                      ", but must be 0 or more");
+  }
+}
+
+void prepare(const Supcon& job) {
+  if (job.label_type != LabelType::ClassIds) check_labels(job);
+  with_wide_type(job.scalar, [&]<typename W>(W) {
+    if (job.weights) check_weights(static_cast<const W*>(job.weights), job.label_count);
+    for_rows(NormalizeRow<W, W>{job}, job.count, job.width);
+  });
+}
+
+// Δ between `row` and every row.
+void measure_labels(const Supcon& job, int64_t row, int* deltas) {
+  const Lanes lanes;
+  const int count = job.count;
+  if (job.label_type == LabelType::ClassIds) {
+    const auto* ids = static_cast<const int64_t*>(job.labels);
+    const int64_t own = ids[row], ignored = job.ignore_index;
+    lanes.fill(deltas, count, [&](int k) { return class_distance(own, ids[k], ignored); });
+  } else {
+    std::fill_n(deltas, count, 0);
+    for (int word = 0; word < ceil_div(job.label_count, 32); ++word) {
+      const uint32_t *words = job.words + word * job.count, own = words[row];
+      lanes.fill(deltas, count, [&](int k) { return deltas[k] + count_bits(own ^ words[k]); });
+    }
+  }
+  if (const int64_t* groups = job.groups) {
+    const int64_t own = groups[row];
+    lanes.fill(deltas, count,
+               [&](int k) { return (deltas[k] == 0) & (groups[k] != own) ? kSkipped : deltas[k]; });
+  }
+  deltas[row] = kSkipped;
+}
+
+template <typename W>
+void softmax_row(const Supcon& job, int64_t row, W* dots, int* deltas, W* weights) {
+  const Lanes lanes;
+  const int count = job.count;
+  measure_labels(job, row, deltas);
+  if (const W* table = static_cast<const W*>(job.weights)) {
+    lanes.fill(weights, count, [&](int k) { return pair_weight(table, deltas[k], true); });
+  } else {
+    lanes.fill(weights, count, [&](int k) { return pair_weight<W>(nullptr, deltas[k], true); });
+  }
+
+  W largest = -2, positives = 0, total = 0, attraction = 0;
+#pragma omp simd reduction(max : largest) reduction(+ : positives)
+  for (int k = 0; k < count; ++k) {
+    const W dot = dots[k], candidate = weights[k] != 0 ? dot : W(-2);
+    largest = largest > candidate ? largest : candidate;
+    positives += weights[k] < 0 ? W(1) : W(0);
+  }
+  const W sharpness = 1 / job.temperature;
+#pragma omp simd reduction(+ : total, attraction)
+  for (int k = 0; k < count; ++k) {
+    const W logit = (dots[k] - largest) * sharpness;
+    dots[k] = std::abs(weights[k]) * decay(logit < 0 ? logit : W(0));
+    total += dots[k];
+    attraction += weights[k] < 0 ? logit : W(0);
+  }
+  static_cast<RowSums<W>*>(job.sums)[row] = {total, attraction, positives};
+
+  if (!job.products) return;
+  const W per_total = positives > 0 ? kCoefficientGain / total : 0;
+  const W per_positive = positives > 0 ? kCoefficientGain / positives : 0;
+  lanes.fill(dots, count,
+             [&](int k) { return dots[k] * per_total - (weights[k] < 0 ? per_positive : W(0)); });
+}
+
+void softmax(const Supcon& job, const Strip& strip) {
+  with_wide_type(job.scalar, [&]<typename W>(W) {
+    const auto task = [&](int64_t begin, int64_t end) {
+      std::vector<int> deltas(job.count);
+      std::vector<W> weights(job.count);
+      vectorized([&](auto) {
+        for (int64_t row = begin; row < end; ++row) {
+          W* dots = static_cast<W*>(strip.dots) + (row - strip.begin) * strip.pitch;
+          softmax_row(job, row, dots, deltas.data(), weights.data());
+        }
+      });
+    };
+    at::parallel_for(strip.begin, strip.end, rows_per_task(4 * job.count), task);
+  });
+}
+
+void conclude(const Supcon& job) {
+  with_wide_type(job.scalar, [&]<typename W>(W) {
+    tally_rows(ScoreRow<W>{job}, job.count, 16, job.tallies);
+    ConcludeSupcon<W>{job}(*job.tallies.data);
+  });
+}
+
+void finish(const Supcon& job) {
+  with_wide_type(job.scalar,
+                 [&]<typename W>(W) { for_rows(DifferentiateRow<W>{job}, job.count, job.width); });
+}
+
+}  // namespace
+
+const SupconKernels& supcon_kernels() {
+  static constexpr SupconKernels kernels{prepare, softmax, conclude, finish};
+  return kernels;
+}
+
+}  // namespace clstance::cpu

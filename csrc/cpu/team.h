@@ -1,0 +1,77 @@
+// Runs the row functors of rows.h on the CPU: rows across threads, elements across vector lanes.
+#pragma once
+
+#include <ATen/Parallel.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "../rows.h"
+#include "dispatch.h"
+
+namespace clstance::cpu {
+
+// The host widens half-precision inputs, so there is nothing to convert here.
+struct Lanes {
+  template <typename T>
+  T load(const T* row, int d) const {
+    return row[d];
+  }
+
+  template <typename T>
+  T rounded(T, T value) const {
+    return value;
+  }
+
+  template <typename Term>
+  auto sum(int width, const Term& term) const {
+    decltype(term(0)) total = 0;
+#pragma omp simd reduction(+ : total)
+    for (int d = 0; d < width; ++d) total += term(d);
+    return total;
+  }
+
+  template <typename T, typename Value>
+  void fill(T* row, int width, const Value& value) const {
+#pragma omp simd
+    for (int d = 0; d < width; ++d) row[d] = value(d);
+  }
+
+  bool leads() const { return true; }
+};
+
+// with_wide_type(scalar, [&]<typename W>(W) { ... });
+template <typename Body>
+void with_wide_type(Scalar scalar, const Body& body) {
+  scalar == Scalar::Float64 ? body(double{}) : body(float{});
+}
+
+// How many rows of `cost` elements are worth waking a thread for.
+inline int64_t rows_per_task(int64_t cost) { return ceil_div(32768, std::max<int64_t>(cost, 1)); }
+
+template <typename Row>
+void for_rows(const Row& work, int64_t rows, int64_t cost) {
+  at::parallel_for(0, rows, rows_per_task(cost), [&](int64_t begin, int64_t end) {
+    vectorized([&](auto) {
+      for (int64_t row = begin; row < end; ++row) work(Lanes{}, row);
+    });
+  });
+}
+
+// Adds what the rows return to the slot, in an order that the number of threads does not change.
+template <typename Row, typename S>
+void tally_rows(const Row& work, int64_t rows, int64_t cost, Slots<S> slots) {
+  const int64_t step = rows_per_task(cost);
+  std::vector<S> partial(ceil_div(rows, step));
+  const auto task = [&](Lanes lanes, int64_t index) {
+    S sum;
+    for (int64_t row = index * step; row < std::min(rows, (index + 1) * step); ++row) {
+      sum += work(lanes, row);
+    }
+    partial[index] = sum;
+  };
+  for_rows(task, partial.size(), step * cost);
+  for (const S& sum : partial) *slots.data += sum;
+}
+
+}  // namespace clstance::cpu

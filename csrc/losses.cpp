@@ -1,0 +1,135 @@
+// The two losses as PyTorch operators. Each public operator reads the grad mode and calls, through
+// the dispatcher, an inner one that also returns the gradients; backward only scales them.
+#include "losses.h"
+
+#include <ATen/ops/empty.h>
+#include <torch/csrc/autograd/custom_function.h>
+
+#include "operator.h"
+#include "scale_gradient.h"
+
+namespace clstance {
+namespace {
+
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
+
+Tensor scale_gradient(const Tensor& gradient, const Tensor& factor, at::ScalarType type) {
+  TORCH_CHECK_VALUE(factor.numel() == 1, "factor must have one element");
+  check_same_device(factor, "factor", gradient, "gradient");
+#ifdef CLSTANCE_WITH_CUDA
+  if (gradient.is_cuda()) {
+    const c10::DeviceGuard device(gradient.device());
+    Tensor out = at::empty(gradient.sizes(), gradient.options().dtype(type));
+    const Tensor values = packed(gradient, wide_type(out)), by = packed(factor, wide_type(out));
+    cuda::scale_gradient(scalar_of(out), values.const_data_ptr(), by.const_data_ptr(),
+                         out.data_ptr(), out.numel(), stream_of(out));
+    return out;
+  }
+#endif
+  return packed(gradient.mul(factor), type);
+}
+
+// Gives a loss the gradients that were computed with it. The inputs only tie it to the graph.
+struct KnownGradients : torch::autograd::Function<KnownGradients> {
+  struct Results {
+    const char* name;
+    Tensor loss;
+    variable_list gradients;
+  };
+
+  static Tensor forward(AutogradContext* context, at::TensorList inputs, const Results* results) {
+    context->save_for_backward(results->gradients);
+    context->saved_data["name"] = results->name;
+    context->saved_data["type"] = inputs[0].scalar_type();
+    return results->loss;
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& incoming) {
+    static const auto scale = find_operator<decltype(scale_gradient)>("clstance::_scale_gradient");
+    refuse_second_derivative(context->saved_data["name"].toStringRef().c_str());
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    const auto type = context->saved_data["type"].toScalarType();
+    variable_list gradients = context->get_saved_variables();
+    for (size_t index = 0; index < gradients.size(); ++index) {
+      Tensor& gradient = gradients[index];
+      gradient = context->needs_input_grad(index) ? scale.call(gradient, incoming[0], type) : Tensor();
+    }
+    gradients.emplace_back();
+    return gradients;
+  }
+};
+
+// Forward-mode derivatives would otherwise be dropped in silence.
+bool needs_gradient(const Tensor& input, const char* name) {
+  TORCH_CHECK_NOT_IMPLEMENTED(!input._fw_grad(0).defined(), name,
+                              " has a forward-mode tangent: use backward, or clstance_ext.reference");
+  return at::GradMode::is_enabled() && input.requires_grad();
+}
+
+template <typename Operator, typename... Arguments>
+auto call_below_autograd(const Operator& inner, const Arguments&... arguments) {
+  const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  return inner.call(arguments...);
+}
+
+Tensor alignment_loss(const Tensor& source, const Tensor& target, const Tensor& source_labels,
+                      const Tensor& target_labels, double margin, bool paired, bool normalize,
+                      int64_t ignore_index) {
+  static const auto inner =
+      find_operator<decltype(alignment_with_gradients)>("clstance::_alignment_with_gradients");
+  const bool for_source = needs_gradient(source, "source");
+  const bool for_target = needs_gradient(target, "target");
+  const auto [loss, parts, source_gradient, target_gradient] =
+      call_below_autograd(inner, source, target, source_labels, target_labels, margin, paired,
+                          normalize, ignore_index, for_source, for_target);
+  if (!for_source && !for_target) return loss;
+  const KnownGradients::Results results{"alignment_loss", loss, {source_gradient, target_gradient}};
+  return KnownGradients::apply(at::TensorList({source, target}), &results);
+}
+
+Tensor supcon_loss(const Tensor& embeddings, const Tensor& labels, double temperature,
+                   const std::optional<Tensor>& weights, const std::optional<Tensor>& groups,
+                   int64_t ignore_index) {
+  static const auto inner =
+      find_operator<decltype(supcon_with_gradient)>("clstance::_supcon_with_gradient");
+  const bool wanted = needs_gradient(embeddings, "embeddings");
+  const auto [loss, gradient] = call_below_autograd(inner, embeddings, labels, temperature, weights,
+                                                    groups, ignore_index, wanted);
+  if (!wanted) return loss;
+  const KnownGradients::Results results{"supcon_loss", loss, {gradient}};
+  return KnownGradients::apply(at::TensorList(embeddings), &results);
+}
+
+void implement(torch::Library& library) {
+  library.impl("_alignment_with_gradients", &alignment_with_gradients);
+  library.impl("_supcon_with_gradient", &supcon_with_gradient);
+  library.impl("_scale_gradient", &scale_gradient);
+}
+
+TORCH_LIBRARY_FRAGMENT(clstance, library) {
+  library.def(
+      "alignment_loss(Tensor source, Tensor target, Tensor source_labels, Tensor target_labels, "
+      "float margin, bool paired, bool normalize, int ignore_index) -> Tensor",
+      &alignment_loss);
+  library.def(
+      "supcon_loss(Tensor embeddings, Tensor labels, float temperature, Tensor? weights, "
+      "Tensor? groups, int ignore_index) -> Tensor",
+      &supcon_loss);
+  library.def(
+      "_alignment_with_gradients(Tensor source, Tensor target, Tensor source_labels, "
+      "Tensor target_labels, float margin, bool paired, bool normalize, int ignore_index, "
+      "bool source_gradient, bool target_gradient) -> (Tensor, Tensor, Tensor, Tensor)");
+  library.def(
+      "_supcon_with_gradient(Tensor embeddings, Tensor labels, float temperature, Tensor? weights, "
+      "Tensor? groups, int ignore_index, bool gradient) -> (Tensor, Tensor)");
+  library.def("_scale_gradient(Tensor gradient, Tensor factor, ScalarType dtype) -> Tensor");
+}
+
+TORCH_LIBRARY_IMPL(clstance, CPU, library) { implement(library); }
+#ifdef CLSTANCE_WITH_CUDA
+TORCH_LIBRARY_IMPL(clstance, CUDA, library) { implement(library); }
+#endif
+
+}  // namespace
+}  // namespace clstance

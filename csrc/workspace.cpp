@@ -1,0 +1,78 @@
+#include "workspace.h"
+
+#include <ATen/ops/addmm_ops.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/mm_ops.h>
+#include <c10/core/CPUAllocator.h>
+
+#include <cstring>
+
+#ifdef CLSTANCE_WITH_CUDA
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAException.h>
+#include <c10/cuda/CUDAStream.h>
+#endif
+
+namespace clstance {
+
+Workspace::Workspace(const at::Tensor& like) : on_gpu_(like.is_cuda()) {
+#ifdef CLSTANCE_WITH_CUDA
+  if (on_gpu_) stream_ = c10::cuda::getCurrentCUDAStream(like.get_device()).stream();
+#endif
+}
+
+void* Workspace::bytes(int64_t count) {
+  c10::Allocator* allocator = c10::GetCPUAllocator();
+#ifdef CLSTANCE_WITH_CUDA
+  if (on_gpu_) allocator = c10::cuda::CUDACachingAllocator::get();
+#endif
+  return buffers_.emplace_back(allocator->allocate(std::max<int64_t>(count, 1))).get();
+}
+
+void* Workspace::zeros(int64_t count) {
+  void* data = bytes(count);
+#ifdef CLSTANCE_WITH_CUDA
+  if (on_gpu_) {
+    C10_CUDA_CHECK(cudaMemsetAsync(data, 0, count, static_cast<cudaStream_t>(stream_)));
+    return data;
+  }
+#endif
+  return std::memset(data, 0, count);
+}
+
+bool Workspace::read(void* host, const void* device, int64_t count) const {
+#ifdef CLSTANCE_WITH_CUDA
+  if (on_gpu_) {
+    const auto stream = static_cast<cudaStream_t>(stream_);
+    cudaStreamCaptureStatus capture;
+    C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &capture));
+    if (capture != cudaStreamCaptureStatusNone) return false;
+    c10::cuda::memcpy_and_sync(host, device, count, cudaMemcpyDeviceToHost, stream);
+    return true;
+  }
+#endif
+  std::memcpy(host, device, count);
+  return true;
+}
+
+void multiply(at::Device device, const Matrix& left, const Matrix& right, Into into,
+              const Matrix& out) {
+  const auto view = [&](const Matrix& matrix) {
+    return at::for_blob(matrix.data, {matrix.rows, matrix.columns})
+        .strides(at::IntArrayRef({matrix.row_step, matrix.column_step}))
+        .options(at::TensorOptions(matrix.type).device(device))
+        .target_device(device)
+        .make_tensor();
+  };
+  const at::Tensor a = view(left), b = view(right);
+  at::Tensor c = view(out);
+  const bool widens = out.type != left.type;
+  if (into == Into::Replace) {
+    widens ? at::_ops::mm_dtype_out::call(a, b, out.type, c) : at::_ops::mm_out::call(a, b, c);
+  } else {
+    widens ? at::_ops::addmm_dtype_out::call(c, a, b, out.type, 1, 1, c)
+           : at::_ops::addmm_out::call(c, a, b, 1, 1, c);
+  }
+}
+
+}  // namespace clstance

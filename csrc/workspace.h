@@ -1,0 +1,66 @@
+// Working memory for the losses, and matrix products on it. A tensor for each buffer and each
+// slice would cost more than the kernels do at small sizes, so these are plain pointers.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/util/SmallVector.h>
+
+#include "rows.h"
+
+namespace clstance {
+
+// Buffers on the device and current stream of a tensor, freed when the workspace goes.
+class Workspace {
+ public:
+  explicit Workspace(const at::Tensor& like);
+
+  void* stream() const { return stream_; }
+  void* bytes(int64_t count);
+  void* zeros(int64_t count);
+
+  template <typename T>
+  T* array(int64_t count) {
+    return static_cast<T*>(bytes(count * sizeof(T)));
+  }
+
+  // Enough for a kernel over `rows` rows, and at least `least`.
+  template <typename S>
+  Slots<S> slots(int64_t rows, int64_t least = 1) {
+    const int64_t blocks = std::min<int64_t>(ceil_div(rows, 8), 4096);
+    const int64_t count = on_gpu_ ? std::max(blocks, least) : 1;
+    return {static_cast<S*>(zeros(count * sizeof(S))), count};
+  }
+
+  // Copies to the host, which waits for a GPU. False, with nothing done, during graph capture.
+  bool read(void* host, const void* device, int64_t count) const;
+
+ private:
+  bool on_gpu_;
+  void* stream_ = nullptr;
+  c10::SmallVector<c10::DataPtr, 16> buffers_;
+};
+
+struct Matrix {
+  void* data;
+  at::ScalarType type;
+  int64_t rows, columns, row_step, column_step = 1;
+
+  Matrix transposed() const { return {data, type, columns, rows, column_step, row_step}; }
+  Matrix slice(int64_t begin, int64_t end) const {
+    char* first = static_cast<char*>(data) + begin * row_step * c10::elementSize(type);
+    return {first, type, end - begin, columns, row_step, column_step};
+  }
+};
+
+enum class Into { Replace, Add };
+
+// left × right through torch, which follows the user's TF32 setting. `out` may have a wider type.
+void multiply(at::Device device, const Matrix& left, const Matrix& right, Into into,
+              const Matrix& out);
+
+// The size of the fewest equal parts, each at most `limit` and a multiple of `unit`, in `count`.
+constexpr int64_t even_step(int64_t count, int64_t limit, int64_t unit) {
+  return round_up(ceil_div(count, ceil_div(count, limit)), unit);
+}
+
+}  // namespace clstance
