@@ -167,6 +167,8 @@ def _run(
     job = BatchJob(source, settings, drop_text)
     if by and not any(path.suffix.lower() == ".html" for path in outputs or ()):
         raise InputError("--by groups the rows of a report: add --output report.html")
+    if settings.ray and not outputs:
+        raise InputError("--ray needs --output, because Ray prints to standard output")
     if outputs:
         with display.progress_bar() as job.progress, display.resume_hint(job):
             job.write_files(outputs, by)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from pydantic_core import from_json
@@ -15,7 +15,6 @@ from clstance.batch.scorers import Scorer, Settings, load_predictor
 from clstance.errors import ClstanceError, InputError, ModelError
 from clstance.records import Gauge, Record
 from clstance.records.layout import Answer, as_answer, json_bytes
-from clstance.records.streams import is_pipe
 
 _CORES_A_WORKER = 4  # fewer would hold more copies of the model, and more would scale less well
 _BLOCK_ROWS = {"cpu": 256, "cuda": 4096}  # the unit of work, and of work lost with a worker
@@ -23,7 +22,7 @@ _BLOCK_CHARS = 1 << 24
 
 
 class Worker:
-    """One predictor in one Ray actor. Items and answers travel as a column of JSON."""
+    """One predictor in one Ray actor."""
 
     def __init__(self, settings: Settings, version: str, threads: int) -> None:
         import torch
@@ -35,9 +34,8 @@ class Worker:
             raise ModelError(f"a worker has another version of the model {self._predictor.name}")
 
     def __call__(self, block: Any) -> Any:
-        items = map(from_json, block["json"].to_pylist())
-        results = self._predictor.stream(items, self._max_evidence)
-        return _block([json_bytes(as_answer(result)) for result in results])
+        results = self._predictor.stream(_unpack(block), self._max_evidence)
+        return _pack(list(map(as_answer, results)))
 
 
 class RayScorer(Scorer):
@@ -61,18 +59,15 @@ class RayScorer(Scorer):
     ) -> Iterator[tuple[Record, Answer]]:
         import ray
 
-        if any(map(is_pipe, source.files())):
-            raise InputError("--ray reads its input twice: name a file, or add --output")
-        lines = (
-            line
-            for block in self._dataset(source, done).iter_batches(
-                batch_size=None, batch_format="pyarrow", prefetch_batches=0
-            )
-            for line in block["json"].to_pylist()
+        blocks = self._dataset(source, done).iter_batches(
+            batch_size=None, batch_format="pyarrow", prefetch_batches=0
         )
+        answers = chain.from_iterable(map(_unpack, blocks))
         try:
             for record in records:
-                yield record, from_json(next(lines))
+                if (answer := next(answers, None)) is None:
+                    raise InputError(f"{record.where} was not there when the cluster read the file")
+                yield record, answer
         except ray.exceptions.RayError as error:
             cause = str(error).strip().splitlines()[-1]
             raise ClstanceError(f"the Ray job failed: {cause}") from error
@@ -83,10 +78,12 @@ class RayScorer(Scorer):
         context = ray.data.DataContext.get_current()
         context.execution_options.preserve_order = True
         context.enable_progress_bars = context.print_on_execution_start = False
-        context.target_max_block_size = None  # the reader's blocks are neither joined nor split
+        # Ray joins blocks up to this size, and cannot split one that has a single row.
+        context.target_max_block_size = 1
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         gpus = int(self._settings.device == "cuda")
-        threads = _cores_a_worker(bool(gpus))
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        workers, threads = plan_workers(nodes, bool(gpus))
         rows = _BLOCK_ROWS[self._settings.device]
         items = ray.data.read_datasource(
             _datasource(source, done, rows),
@@ -100,22 +97,24 @@ class RayScorer(Scorer):
             fn_constructor_args=(self._settings, self.version, threads),
             batch_size=None,
             batch_format="pyarrow",
-            compute=ray.data.ActorPoolStrategy(min_size=1),
+            compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=workers),
             num_cpus=threads,
             num_gpus=gpus,
         )
 
 
-def _cores_a_worker(on_gpus: bool) -> int:
-    """So many that a worker fits on the smallest node, or beside each of its GPUs."""
-    import ray
-
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    if on_gpus:
-        cores = [node.get("CPU", 0) // node["GPU"] for node in nodes if node.get("GPU")]
-    else:
-        cores = [node["CPU"] for node in nodes if node.get("CPU")]
-    return max(1, int(min([_CORES_A_WORKER, *cores])))
+def plan_workers(nodes: list[dict[str, float]], on_gpus: bool) -> tuple[int, int]:
+    """How many workers fill nodes with these resources, and the cores that each takes."""
+    places = [
+        (node.get("CPU", 0), node.get("GPU", 0) if on_gpus else node.get("CPU", 0))
+        for node in nodes
+    ]
+    places = [(cores, most) for cores, most in places if cores >= 1 and most >= 1]
+    if not places:
+        raise InputError("the Ray cluster has no node with a core to run the model on")
+    room = [cores // gpus if on_gpus else cores for cores, gpus in places]
+    threads = max(1, int(min(_CORES_A_WORKER, *room)))
+    return int(sum(min(cores // threads, most) for cores, most in places)), threads
 
 
 def _datasource(source: Input, done: int, rows: int) -> Any:
@@ -129,15 +128,15 @@ def _datasource(source: Input, done: int, rows: int) -> Any:
         items, size = [], 0
         try:
             for record in islice(source.records(Gauge()), done, None):
-                items.append(json_bytes(record.item))
-                size += len(items[-1])
+                items.append(record.item)
+                size += len(record.item[1])
                 if len(items) == rows or size >= _BLOCK_CHARS:
-                    yield _block(items)
+                    yield _pack(items)
                     items, size = [], 0
         except InputError:
             pass  # the driver's own reader meets the same fault, and reports it
         if items:
-            yield _block(items)
+            yield _pack(items)
 
     class Items(Datasource):
         def estimate_inmemory_data_size(self) -> None:
@@ -152,10 +151,15 @@ def _datasource(source: Input, done: int, rows: int) -> Any:
     return Items()
 
 
-def _block(lines: list[bytes]) -> Any:
+def _pack(values: list[Any]) -> Any:
+    """Items or answers as a block of one row."""
     import pyarrow as pa
 
-    return pa.table({"json": pa.array(lines, pa.binary())})
+    return pa.table({"json": [json_bytes(values)]})
+
+
+def _unpack(block: Any) -> Iterator[Any]:
+    return chain.from_iterable(map(from_json, block["json"].to_pylist()))
 
 
 @contextmanager

@@ -7,32 +7,19 @@ import secrets
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
 
 import psutil
 import pytest
 
+from clstance.batch.cluster import plan_workers
 from tests.server.harness import eventually, free_port
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="Ray is not installed")
 
-
-@contextmanager
-def node(log, environment, *options):
-    command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *options]
-    command += ["--node-ip-address=127.0.0.1", "--num-cpus=1", "--num-gpus=0"]
-    command += ["--object-store-memory=200000000"]
-    with open(log, "w") as file:
-        process = subprocess.Popen(
-            command, env=environment, stdout=file, stderr=file, start_new_session=True
-        )
-    try:
-        eventually(lambda: "runtime started" in log.read_text() or process.poll() is not None)
-        assert process.poll() is None, log.read_text()
-        yield psutil.Process(process.pid)
-    finally:
-        process.terminate()
-        process.wait()
+def test_workers_fill_the_cluster():
+    nodes = [{}, {"CPU": 16}, {"CPU": 6, "GPU": 2}]
+    assert plan_workers(nodes, on_gpus=False) == (5, 4)
+    assert plan_workers(nodes, on_gpus=True) == (2, 3)
+    assert plan_workers([{"CPU": 1}, {"CPU": 2}], on_gpus=False) == (3, 1)
 
 
 @pytest.fixture
@@ -41,6 +28,7 @@ def cluster(tmp_path):
     (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
     environment = os.environ | {
         "HOME": str(tmp_path),
+        "OMP_WAIT_POLICY": "passive",  # the machine may have fewer cores than the cluster
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(),
         "RAY_USAGE_STATS_ENABLED": "0",
@@ -48,18 +36,28 @@ def cluster(tmp_path):
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache")),
     }
     port = free_port()
-    address, head = f"127.0.0.1:{port}", ("--head", f"--port={port}", "--include-dashboard=false")
-    with (
-        node(tmp_path / "head.log", environment, *head) as first,
-        node(tmp_path / "node.log", environment, f"--address={address}") as second,
-    ):
-        yield address, environment, lambda: first.children(True) + second.children(True)
+    command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block"]
+    command += [f"--port={port}", "--node-ip-address=127.0.0.1", "--include-dashboard=false"]
+    command += ["--num-cpus=8", "--num-gpus=0", "--object-store-memory=200000000"]  # two workers
+    log = tmp_path / "ray.log"
+    with open(log, "w") as file:
+        head = subprocess.Popen(
+            command, env=environment, stdout=file, stderr=file, start_new_session=True
+        )
+    try:
+        eventually(lambda: "runtime started" in log.read_text() or head.poll() is not None)
+        assert head.poll() is None, log.read_text()
+        yield f"127.0.0.1:{port}", environment, psutil.Process(head.pid)
+    finally:
+        head.terminate()
+        head.wait()
 
 
+@pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="Ray is not installed")
 def test_the_results_survive_a_killed_worker(
     cluster, stance_job, jsonl, pairs, reader_folder, tmp_path
 ):
-    address, environment, processes = cluster
+    address, environment, head = cluster
     rows = pairs(4000)
     rows[300]["claim"] = ""
     source = jsonl(rows)
@@ -78,7 +76,7 @@ def test_the_results_survive_a_killed_worker(
         eventually(
             lambda: job.poll() or any(p.stat().st_size for p in tmp_path.glob("*/*.answers"))
         )
-        workers = [process for process in processes() if "MapWorker" in process.name()]
+        workers = [process for process in head.children(True) if "MapWorker" in process.name()]
         assert len(workers) == 2
         worker = max(workers, key=lambda process: process.cpu_times().user)
         worker.send_signal(signal.SIGKILL)
