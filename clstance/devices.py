@@ -15,3 +15,12 @@ def find_device(name: str | torch.device) -> torch.device:
         gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
         choices = ", ".join(["auto", "cpu", *gpus])
         raise InputError(f"the device {str(name)!r} is not available; use {choices}") from error
+
+
+def limit_threads() -> int:
+    """Holds torch's threads to a container's CPU quota, where it would count the host's cores."""
+    if torch.get_num_threads() > 1:
+        import joblib
+
+        torch.set_num_threads(min(torch.get_num_threads(), joblib.cpu_count()))
+    return torch.get_num_threads()

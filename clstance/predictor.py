@@ -1,13 +1,16 @@
 """Turns items into results in two stages, so that text is prepared while the model runs."""
 
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
 
+from clstance.cache import Cache
 from clstance.errors import ClstanceError, InputError
 from clstance.items import Article, FramingResult, ItemError, Limits, Pair, StanceResult, Task
 from clstance.models import Model
@@ -17,6 +20,7 @@ ResultT = TypeVar("ResultT", StanceResult, FramingResult)
 NOT_FINITE = ItemError("INTERNAL", "the model gave a value that is not a number")
 _OUT_OF_MEMORY = ItemError("RESOURCE_EXHAUSTED", "the device has too little memory for this item")
 _CHUNK_ITEMS, _CHUNK_CHARS = 256, 1 << 20
+_GPU_THREADS = 3
 
 
 @dataclass(slots=True)
@@ -29,6 +33,10 @@ class Job(Generic[ResultT]):
     max_evidence: int = 0
     result: ResultT | None = None
 
+    @property
+    def key(self) -> Hashable:
+        return self.item, self.max_evidence
+
 
 class Predictor(ABC, Generic[ResultT]):
     """A frozen model. A bad item gets a result with an `error`, and affects no other."""
@@ -37,7 +45,7 @@ class Predictor(ABC, Generic[ResultT]):
     item_type: ClassVar[type[Pair] | type[Article]]
     result_type: type[ResultT]
 
-    def __init__(self, model: Model[Any, Any], name: str, limits: Limits) -> None:
+    def __init__(self, model: Model[Any, Any], name: str, limits: Limits, cache_bytes: int) -> None:
         self.model = model
         self.name = name
         self.limits = limits
@@ -45,7 +53,14 @@ class Predictor(ABC, Generic[ResultT]):
         self.labels: tuple[str, ...] = model.config.labels
         self.device = model.device
         self.batch_tokens = 65_536 if self.device.type == "cuda" else 2_048
-        self.cache_hits = 0
+        # Two caches, so that a flood of pairs cannot push out the texts that they are made of.
+        self._results = Cache(cache_bytes // 2)
+        model.cache = Cache(cache_bytes // 2)
+
+    @property
+    def cache_hits(self) -> int:
+        """How many items and texts have been found in the caches."""
+        return self._results.hits + self.model.cache.hits
 
     def predict(self, items: Iterable[Any], max_evidence: int = 3) -> list[ResultT]:
         """One result for each item, in order."""
@@ -55,45 +70,71 @@ class Predictor(ABC, Generic[ResultT]):
         return self.run(self.prepare(items, max_evidence))
 
     def stream(self, items: Iterable[Any], max_evidence: int = 3) -> Iterator[ResultT]:
-        """Like `predict`, for any number of items: it holds two chunks of them at a time."""
-        with ThreadPoolExecutor(1, "clstance-prepare") as pool:
-            previous = None
-            for chunk in _chunks(items):
-                ahead = pool.submit(self.prepare, chunk, max_evidence)
-                if previous:
-                    yield from self.run(previous.result())
-                previous = ahead
-            if previous:
-                yield from self.run(previous.result())
+        """Like `predict`, for any number of items: it holds a few chunks of them at a time."""
+        # A GPU is kept busy by running one chunk while the results of another are read.
+        on_gpu = self.device.type == "cuda"
+        threads = _GPU_THREADS if on_gpu else 1
+
+        def start(chunk: list[Any]) -> list[Job[ResultT]]:
+            jobs = self.prepare(chunk, max_evidence)
+            return [Job(result=result) for result in self.run(jobs)] if on_gpu else jobs
+
+        with ThreadPoolExecutor(threads, "clstance-prepare") as pool:
+            ahead: deque[Future[list[Job[ResultT]]]] = deque()
+            for chunk in chunks(items):
+                ahead.append(pool.submit(start, chunk))
+                if len(ahead) > threads:
+                    yield from self.run(ahead.popleft().result())
+            while ahead:
+                yield from self.run(ahead.popleft().result())
 
     def prepare(self, items: Sequence[Any], max_evidence: int = 3) -> list[Job[ResultT]]:
         """Checks, tokenizes and ranks on the CPU. Any thread may call it."""
         if max_evidence < 0:
             raise InputError(f"max_evidence must be 0 or more, not {max_evidence}")
         jobs = [self._checked(item, max_evidence) for item in items]
-        good = [job for job in jobs if job.result is None]
-        featurized = self.model.featurize([job.item for job in good]) if good else []
-        for job, features in zip(good, featurized, strict=True):
+        self._featurize([job for job in jobs if job.result is None])
+        return jobs
+
+    def run(self, jobs: Sequence[Job[ResultT]]) -> list[ResultT]:
+        """Runs the model on prepared jobs, `batch_tokens` at a time. Any thread may call it."""
+        waiting: dict[Hashable, Job[ResultT]] = {}
+        answers: dict[Hashable, ResultT] = {}
+        for job in jobs:
+            if job.result is None:
+                # An equal item may have been answered since this one was prepared.
+                if known := self._results.get(job.key):
+                    answers[job.key] = known
+                else:
+                    waiting[job.key] = job
+        for batch in self._batches([*waiting.values()]):
+            for job, result in zip(batch, self._run_batch(batch), strict=True):
+                answers[job.key] = result
+                if not result.error:
+                    # The result may quote all of the item's text again.
+                    self._results.put(job.key, result, 2 * sum(map(sys.getsizeof, job.item)))
+        return [job.result or self._own(answers[job.key]) for job in jobs]
+
+    def warm_up(self) -> None:
+        """Pays the costs of a first call now, and raises if the model cannot answer."""
+        text = "The council approved the new bridge on Monday."
+        job: Job[ResultT] = Job(self.item_type(text, text))
+        self._featurize([job])
+        result = job.result if job.features is None else self._run_batch([job])[0]
+        if result and result.error:
+            raise ClstanceError(f"the model {self.name} cannot answer: {result.error.message}")
+        if self.model.has_encoder:
+            self.model.encoder.warm_up()
+
+    def _featurize(self, jobs: list[Job[ResultT]]) -> None:
+        featurized = self.model.featurize([job.item for job in jobs]) if jobs else []
+        for job, features in zip(jobs, featurized, strict=True):
             if isinstance(features, InputError):
                 job.result = self.result_type(error=ItemError.of(features))
             else:
                 job.features = features
                 job.result = self._without_model(job)
                 job.tokens = 0 if job.result else features.tokens
-        return jobs
-
-    def run(self, jobs: Sequence[Job[ResultT]]) -> list[ResultT]:
-        """Runs the model on prepared jobs, `batch_tokens` at a time. One thread at a time."""
-        waiting = [job for job in jobs if job.result is None]
-        answers = (result for batch in self._batches(waiting) for result in self._run_batch(batch))
-        return [job.result or next(answers) for job in jobs]
-
-    def warm_up(self) -> None:
-        """Pays the costs of a first call now, and raises if the model cannot answer."""
-        text = "The council approved the new bridge on Monday."
-        (result,) = self.predict([(text, text)])
-        if result.error:
-            raise ClstanceError(f"the model {self.name} cannot answer: {result.error.message}")
 
     def _checked(self, item: Any, max_evidence: int) -> Job[ResultT]:
         try:
@@ -101,7 +142,12 @@ class Predictor(ABC, Generic[ResultT]):
             item.check(self.limits)
         except InputError as error:
             return Job(result=self.result_type(error=ItemError.of(error)))
-        return Job(item, max_evidence=max_evidence)
+        known = self._results.get((item, max_evidence))
+        return Job(item, max_evidence=max_evidence, result=known and self._own(known))
+
+    def _own(self, result: ResultT) -> ResultT:
+        """A result that its caller may change, unlike the one in the cache."""
+        return self.result_type(error=result.error) if result.error else self._copy(result)
 
     def _as_item(self, item: Any) -> Pair | Article:
         fields = self.item_type._fields
@@ -137,12 +183,15 @@ class Predictor(ABC, Generic[ResultT]):
     @abstractmethod
     def _answer(self, jobs: list[Job[ResultT]]) -> list[ResultT]: ...
 
+    @abstractmethod
+    def _copy(self, result: ResultT) -> ResultT: ...
+
 
 def _characters(item: Any) -> int:
     return sum(len(f) for f in item if isinstance(f, str)) if isinstance(item, tuple | list) else 0
 
 
-def _chunks(items: Iterable[Any]) -> Iterator[list[Any]]:
+def chunks(items: Iterable[Any]) -> Iterator[list[Any]]:
     chunk, characters = [], 0
     for item in items:
         chunk.append(item)

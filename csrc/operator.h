@@ -7,11 +7,8 @@
 #include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
+#include "cpu/pages.h"
 #include "scalar.h"
-
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
 
 #ifdef CLSTANCE_WITH_CUDA
 #include <c10/cuda/CUDAStream.h>
@@ -36,17 +33,8 @@ inline at::ScalarType wide_type(const Tensor& tensor) {
   return tensor.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
 }
 
-// For a large CPU tensor that is about to be written in full. Faulting it in by 4 KiB pages takes
-// several times as long as the writing, so ask for huge pages, as NumPy does for its arrays.
 inline Tensor with_huge_pages(Tensor fresh) {
-#ifdef __linux__
-  constexpr int64_t kHugePage = 2 << 20;
-  if (fresh.is_cpu() && fresh.nbytes() >= 2 * kHugePage) {
-    const auto begin = reinterpret_cast<int64_t>(fresh.data_ptr());
-    const int64_t first = round_up(begin, kHugePage), bytes = begin + fresh.nbytes() - first;
-    madvise(reinterpret_cast<void*>(first), bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-  }
-#endif
+  if (fresh.is_cpu()) ask_for_huge_pages(fresh.data_ptr(), fresh.nbytes());
   return fresh;
 }
 

@@ -50,6 +50,9 @@ class Encoder(nn.Module, ABC):
     def freeze(self, precision: str) -> None:
         """Give up training for speed. Call it once, after `.to(device)`."""
 
+    def warm_up(self) -> None:
+        """Get ready for other small batches than the one just run."""
+
     def segments(self, tokens: Ragged) -> np.ndarray:
         """1 for each token after its row's first separator, where the model has segments."""
         if self.separator is None:

@@ -157,6 +157,10 @@ class BertEncoder(Encoder):
             self.words = self.words.to(dtype)
             self._graphs = graphs.Graphs(self._pool, self.device, self.max_tokens)
 
+    def warm_up(self) -> None:
+        if self._graphs:
+            self._graphs.record_small_sizes()
+
     def _encode(self, tokens: Ragged, pooling: Pooling) -> Tensor:
         segments = self.segments(tokens)
         if self._integer_pass:

@@ -63,6 +63,13 @@ class Graphs:
             recording.graph.replay()
             return recording.vectors[: len(tokens)].clone()
 
+    def record_small_sizes(self) -> None:
+        """Spares the calls that want an answer soonest the 20 ms that recording takes."""
+        for pooling in {size.pooling for size in list(self._recordings)}:
+            for count in (128, 256, 384, 512, 1024, 1536, 2048):
+                zeros = np.zeros(count, np.int32)
+                self(Ragged(zeros, np.array([0, 1])), zeros, pooling)
+
     @torch.inference_mode(False)
     @torch.no_grad()
     def _record(self, size: Size, example: Tensor) -> Recording:

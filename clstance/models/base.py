@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from clstance.cache import Cache
 from clstance.config import BaseConfig
 from clstance.encoders import Encoder, load_encoder
 from clstance.encoders.base import to_device
@@ -39,6 +40,7 @@ class Model(nn.Module, ABC, Generic[ConfigT, FeaturesT]):
     head: nn.Module
     classifier: nn.Linear
     encoder: Encoder  # a memory network has none
+    cache = Cache(0)  # of prepared and encoded texts; a predictor gives its frozen model one
 
     def __init__(self, config: ConfigT) -> None:
         super().__init__()

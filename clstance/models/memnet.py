@@ -1,6 +1,6 @@
 """The memory network of Mohtarami, Glass and Nakov (2019)."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,9 +11,10 @@ from torch import Tensor, nn
 
 from clstance.config import MemnetConfig
 from clstance.encoders import load_tokenizer, load_word_table
-from clstance.models.stance import Document, PairFeatures, StanceModel
+from clstance.models.stance import Group, PairFeatures, StanceModel
 from clstance.models.word_encoders import WordEncoder
-from clstance.text.tfidf import Weighted, cosines
+from clstance.text.compiled import text_kernels
+from clstance.text.tfidf import Pairing, Weighted, cosines, distinct
 from clstance.text.word_vectors import WordVectors
 from clstance_ext import memory_hops
 
@@ -54,17 +55,30 @@ class Memnet(StanceModel[MemnetConfig, MemnetFeatures]):
         width = 2 * config.cnn_maps + _SIMILARITIES + config.lstm_width
         self._add_classifier(width, config.hidden_width)
 
-    def match(self, claims: Sequence[Weighted], document: Document) -> list[MemnetFeatures]:
-        tfidf = cosines(Weighted.join(claims), document.passages).T.numpy()
-        tokens = len(document.passages.weights)
-        return [
-            MemnetFeatures(document, tokens + len(c.weights), document.truncated, None, c, row)
-            for c, row in zip(claims, tfidf, strict=True)
-        ]
+    def match(self, groups: Sequence[Group]) -> list[MemnetFeatures]:
+        tfidf, start, features = self._cosines(groups), 0, []
+        for claims, document in groups:
+            passages, truncated = document.passages, document.truncated
+            count = len(passages.tokens)
+            # Only one pair has to encode the document, and the rest just go over its passages.
+            known = _key(self.passage_encoder, passages) in self.cache
+            cost = count if known else len(passages.weights)
+            for claim in claims:
+                row, tokens = tfidf[start : start + count], cost + len(claim.weights)
+                features.append(MemnetFeatures(document, tokens, truncated, None, claim, row))
+                start += count
+                cost = count if self.cache.most_bytes else cost
+        return features
+
+    def _cosines(self, groups: Sequence[Group]) -> np.ndarray:
+        texts = [(claims, document.passages) for claims, document in groups]
+        if text_kernels():
+            return Pairing(texts).compiled(len(self.idf)).tfidf()
+        return np.concatenate([cosines(Weighted.join(c), p).T.flatten().numpy() for c, p in texts])
 
     def read(self, features: Sequence[MemnetFeatures]) -> tuple[Tensor, Tensor]:
-        claims, claim_index = _distinct([pair.claim for pair in features])
-        documents, document_index = _distinct([pair.document.passages for pair in features])
+        claims, claim_index = distinct([pair.claim for pair in features])
+        documents, document_index = distinct([pair.document.passages for pair in features])
         tfidf = np.concatenate([pair.cosines for pair in features])
         return self.respond(
             self.remember(claims, self.claim_encoder),
@@ -72,14 +86,44 @@ class Memnet(StanceModel[MemnetConfig, MemnetFeatures]):
             *map(self._move, (tfidf, claim_index, document_index)),
         )
 
+    def represent_all(
+        self, claims: Weighted, of_claims: Memory, passages: Weighted, of_documents: Memory
+    ) -> Tensor:
+        """The representation of the first claim with each document, then of the second..."""
+        tfidf = cosines(claims, passages, self.device).T.flatten()
+        documents = len(of_documents.offsets) - 1
+        pairs = torch.arange(len(claims.tokens) * documents, device=self.device)
+        return self.respond(of_claims, of_documents, tfidf, pairs // documents, pairs % documents)[
+            0
+        ]
+
     def remember(self, groups: Sequence[Weighted], encoder: WordEncoder) -> Memory:
+        """`encode`, skipping the claims or documents that the cache has."""
+        if not self.cache.most_bytes:
+            return self.encode(groups, encoder)
+        keys = [_key(encoder, group) for group in groups]
+        vectors = {key: self.cache.get(key) for key in keys}
+        if new := {key: g for key, g in zip(keys, groups, strict=True) if vectors[key] is None}:
+            both = torch.cat(self.encode([*new.values()], encoder)[:2], 1)
+            parts = torch.split_with_sizes_copy(both, [len(g.tokens) for g in new.values()])
+            for (key, group), part in zip(new.items(), parts, strict=True):
+                vectors[key] = part
+                self.cache.put(key, part, part.nbytes + group.nbytes)
+        widths = [self.config.lstm_width, self.config.cnn_maps]
+        lstm, cnn = torch.cat([vectors[key] for key in keys]).split(widths, 1)
+        return Memory(lstm.contiguous(), cnn.contiguous(), self._offsets(groups))
+
+    def encode(self, groups: Sequence[Weighted], encoder: WordEncoder) -> Memory:
         """Encodes the texts, a bounded number of tokens at a time."""
         texts = Weighted.join(groups)
         starts = np.unique(texts.tokens.offsets[:-1] // _CHUNK_TOKENS, return_index=True)[1]
         chunks = map(texts.rows, starts, [*starts[1:], len(texts.tokens)])
         encoded = [encoder(self._embed(chunk.tokens.values), chunk.tokens) for chunk in chunks]
         lstm, cnn = map(torch.cat, zip(*encoded, strict=True))
-        return Memory(lstm, cnn, self._move(np.cumsum([0, *(len(g.tokens) for g in groups)])))
+        return Memory(lstm, cnn, self._offsets(groups))
+
+    def _offsets(self, groups: Sequence[Weighted]) -> Tensor:
+        return self._move(np.cumsum([0, *(len(group.tokens) for group in groups)]))
 
     def respond(
         self, claims: Memory, passages: Memory, tfidf: Tensor, claim: Tensor, document: Tensor
@@ -105,8 +149,5 @@ class Memnet(StanceModel[MemnetConfig, MemnetFeatures]):
         return F.dropout1d(words, self.config.word_dropout, self.training)
 
 
-def _distinct(texts: list[Weighted]) -> tuple[list[Weighted], np.ndarray]:
-    """The distinct objects, and where each of `texts` is among them."""
-    distinct = {id(text): text for text in texts}
-    position = {key: index for index, key in enumerate(distinct)}
-    return [*distinct.values()], np.array([position[id(text)] for text in texts])
+def _key(encoder: WordEncoder, texts: Weighted) -> Hashable:
+    return encoder, texts.tokens.values.tobytes(), texts.tokens.offsets.tobytes()

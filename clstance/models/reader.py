@@ -1,6 +1,6 @@
 """A transformer that reads a claim together with the document's best passages."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,8 +11,10 @@ from torch import Tensor, nn
 from clstance.config import ReaderConfig
 from clstance.encoders import load_tokenizer, load_word_table
 from clstance.labels import UNRELATED
+from clstance.models.frozen_ranker import FrozenRanker, Ranked
 from clstance.models.ranker import PAIR_SIGNALS, Ranker
-from clstance.models.stance import Document, PairFeatures, StanceModel
+from clstance.models.stance import Document, Group, PairFeatures, StanceModel
+from clstance.text.compiled import text_kernels
 from clstance.text.ragged import Ragged
 from clstance.text.tfidf import Weighted
 from clstance.text.tokenizer import Tokenizer
@@ -27,6 +29,7 @@ class ReaderFeatures(PairFeatures):
 
 class Reader(StanceModel[ReaderConfig, ReaderFeatures]):
     tokenizer: Tokenizer
+    _frozen_ranker: FrozenRanker | None = None
 
     def __init__(self, config: ReaderConfig) -> None:
         super().__init__(config, load_tokenizer(config.encoder))
@@ -52,26 +55,33 @@ class Reader(StanceModel[ReaderConfig, ReaderFeatures]):
             return claim
         return Weighted(Ragged.of([claim.tokens.values[:limit]]), claim.weights[:limit])
 
-    def match(self, claims: Sequence[Weighted], document: Document) -> list[ReaderFeatures]:
-        clipped = [self.clip(claim) for claim in claims]
-        with torch.autocast("cpu", enabled=False):
-            ranking = self.ranker(Weighted.join(clipped), document.passages)
-        scores, signals = ranking.scores.T.softmax(1).numpy(), ranking.signals.numpy()
-        passages, features = document.passages.tokens, []
-        for index, unrelated in enumerate(ranking.unrelated.sigmoid().tolist()):
-            claim = clipped[index].tokens.values
-            room = self.config.max_tokens - self.tokenizer.pair_overhead - len(claim)
-            texts = claim, _best_tokens(passages, scores[index], room)
-            ids = self.tokenizer.pair(*(texts[::-1] if self.config.claim_last else texts))
-            best_is_cut = passages.lengths[scores[index].argmax()] > room
-            truncated = bool(best_is_cut) or clipped[index] is not claims[index]
-            settled = unrelated if self._settles(unrelated) else None
-            features.append(
-                ReaderFeatures(
-                    document, len(ids), truncated, settled, ids, signals[index], scores[index]
-                )
-            )
-        return features
+    def freeze(self, device: torch.device, precision: str) -> None:
+        super().freeze(device, precision)
+        if text_kernels():
+            self._frozen_ranker = FrozenRanker(self.ranker)
+
+    def match(self, groups: Sequence[Group]) -> list[ReaderFeatures]:
+        pairs = [(claim, document) for claims, document in groups for claim in claims]
+        clipped = [([*map(self.clip, claims)], document.passages) for claims, document in groups]
+        ranked = (self._frozen_ranker or self._rank)(clipped)
+        return [self._features(*pair, each) for pair, each in zip(pairs, ranked, strict=True)]
+
+    def _rank(self, groups: Sequence[tuple[Sequence[Weighted], Weighted]]) -> Iterator[Ranked]:
+        for claims, passages in groups:
+            with torch.autocast("cpu", enabled=False):
+                ranking = self.ranker(Weighted.join(claims), passages)
+            scores, unrelated = ranking.scores.T.softmax(1), ranking.unrelated.sigmoid()
+            yield from map(Ranked, scores.numpy(), ranking.signals.numpy(), unrelated.tolist())
+
+    def _features(self, whole: Weighted, document: Document, ranked: Ranked) -> ReaderFeatures:
+        scores, signals, unrelated = ranked
+        claim, passages = self.clip(whole).tokens.values, document.passages.tokens
+        room = self.config.max_tokens - self.tokenizer.pair_overhead - len(claim)
+        texts = claim, _best_tokens(passages, scores, room)
+        ids = self.tokenizer.pair(*(texts[::-1] if self.config.claim_last else texts))
+        truncated = len(passages[scores.argmax()]) > room or len(claim) < len(whole.weights)
+        settled = unrelated if self._settles(unrelated) else None
+        return ReaderFeatures(document, len(ids), truncated, settled, ids, signals, scores)
 
     def _settles(self, unrelated: float) -> bool:
         threshold = self.config.settle_threshold
@@ -88,9 +98,9 @@ def _best_tokens(passages: Ragged, scores: np.ndarray, room: int) -> np.ndarray:
     """The best passages in the document's order, the worst of them cut to fit `room` tokens."""
     if len(passages.values) <= room:
         return passages.values
-    chosen = {}
-    for index in np.argsort(-scores, kind="stable").tolist():
-        chosen[index] = passages[index][:room]
+    chosen, offsets = {}, passages.offsets.tolist()
+    for index in (-scores).argsort(kind="stable").tolist():
+        chosen[index] = passages.values[offsets[index] : offsets[index + 1]][:room]
         room -= len(chosen[index])
         if not room:
             break

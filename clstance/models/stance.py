@@ -1,11 +1,12 @@
 """What both stance models share: claims and documents as weighted tokens, each prepared once."""
 
+import sys
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
-from typing import TypeVar
+from itertools import accumulate, compress, pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -23,6 +24,8 @@ from clstance.text.word_vectors import WordVectors
 
 # Matching holds a value for each claim token and document token; this bounds their number.
 _MAX_MATCHES = 1 << 24
+_MAX_CELLS = 1 << 16  # and a vector for each claim and passage
+_SPAN_BYTES = 128
 
 
 @dataclass(eq=False, slots=True)
@@ -32,6 +35,13 @@ class Document:
     spans: list[Span]
     passages: Weighted
     truncated: bool
+
+    @property
+    def nbytes(self) -> int:
+        return self.passages.nbytes + _SPAN_BYTES * len(self.spans)
+
+
+Group = tuple[Sequence[Weighted], Document]
 
 
 @dataclass(eq=False, slots=True)
@@ -71,8 +81,8 @@ class StanceModel(Model[ConfigT, FeaturesT]):
     def prepare_claims(self, texts: Sequence[str]) -> list[Weighted | InputError]:
         claims = weigh(self.tokenizer.encode(self._spelt(texts)), self.idf)
         return [
-            claims.rows(index, index + 1) if length else _unreadable("claim")
-            for index, length in enumerate(claims.tokens.lengths)
+            claims.rows(index, index + 1).copy() if length else _unreadable("claim")
+            for index, length in enumerate(claims.tokens.lengths.tolist())
         ]
 
     def prepare_documents(self, texts: Sequence[str]) -> list[Document | InputError]:
@@ -88,35 +98,39 @@ class StanceModel(Model[ConfigT, FeaturesT]):
         ]
 
     def featurize(self, items: Sequence[Pair]) -> list[FeaturesT | InputError]:
-        claim_texts = list(dict.fromkeys(claim for claim, _ in items))
-        claims = dict(zip(claim_texts, self.prepare_claims(claim_texts), strict=True))
+        claims = self._recall("claim", [claim for claim, _ in items], self.prepare_claims)
+        documents = self._recall("document", [text for _, text in items], self.prepare_documents)
         claims_of: dict[str, dict[str, Weighted]] = defaultdict(dict)
         results: dict[tuple[str, str], FeaturesT | InputError] = {}
-        for claim_text, text in items:
-            claim = claims[claim_text]
-            if isinstance(claim, InputError):
-                results[claim_text, text] = claim
+        for claim, text in items:
+            if isinstance(claims[claim], InputError):
+                results[claim, text] = claims[claim]
+            elif isinstance(documents[text], InputError):
+                results[claim, text] = documents[text]
             else:
-                claims_of[text][claim_text] = claim
-        for text, document in zip(claims_of, self.prepare_documents([*claims_of]), strict=True):
-            matched = self._match_all([*claims_of[text].values()], document)
-            results.update(zip(((claim, text) for claim in claims_of[text]), matched, strict=True))
+                claims_of[text][claim] = claims[claim]
+        groups = (([*some.values()], documents[text]) for text, some in claims_of.items())
+        pairs = ((claim, text) for text, some in claims_of.items() for claim in some)
+        with torch.no_grad():
+            matched = (features for batch in _batches(groups) for features in self.match(batch))
+            results.update(zip(pairs, matched, strict=True))
         return [results[claim, document] for claim, document in items]
 
-    def _match_all(
-        self, claims: list[Weighted], document: Document | InputError
-    ) -> Sequence[FeaturesT | InputError]:
-        if isinstance(document, InputError):
-            return [document] * len(claims)
-        longest = max(len(claim.weights) for claim in claims)
-        step = max(1, _MAX_MATCHES // (longest * len(document.passages.weights)))
-        with torch.no_grad():
-            chunks = (claims[start : start + step] for start in range(0, len(claims), step))
-            return [features for chunk in chunks for features in self.match(chunk, document)]
+    def _recall(
+        self, kind: str, texts: list[str], prepare: Callable[[list[str]], list[Any]]
+    ) -> dict[str, Any]:
+        """Each distinct text, prepared now or by an earlier call."""
+        prepared = {text: self.cache.get((kind, text)) for text in dict.fromkeys(texts)}
+        if new := [text for text, found in prepared.items() if found is None]:
+            for text, each in zip(new, prepare(new), strict=True):
+                prepared[text] = each
+                if not isinstance(each, InputError):
+                    self.cache.put((kind, text), each, sys.getsizeof(text) + each.nbytes)
+        return prepared
 
     @abstractmethod
-    def match(self, claims: Sequence[Weighted], document: Document) -> list[FeaturesT]:
-        """The features of each claim against one document."""
+    def match(self, groups: Sequence[Group]) -> list[FeaturesT]:
+        """The features of each group's claims against its document."""
 
     @abstractmethod
     def read(self, features: Sequence[FeaturesT]) -> tuple[Tensor, Tensor]:
@@ -126,6 +140,23 @@ class StanceModel(Model[ConfigT, FeaturesT]):
         return self.read(features)[0]
 
 
+def _batches(groups: Iterable[Group]) -> Iterator[list[Group]]:
+    """Splits and gathers the groups, to bound the memory that matching one batch takes."""
+    batch: list[Group] = []
+    cells = 0
+    for claims, document in groups:
+        matches = max(len(claim.weights) for claim in claims) * len(document.passages.weights)
+        step = max(1, min(_MAX_MATCHES // matches, _MAX_CELLS // len(document.spans)))
+        for start in range(0, len(claims), step):
+            batch.append((claims[start : start + step], document))
+            cells += len(batch[-1][0]) * len(document.spans)
+            if cells >= _MAX_CELLS:
+                yield batch
+                batch, cells = [], 0
+    if batch:
+        yield batch
+
+
 def _unreadable(name: str) -> InputError:
     return InputError(f"the {name} has no characters that the model can read")
 
@@ -133,7 +164,9 @@ def _unreadable(name: str) -> InputError:
 def _document(spans: list[Span], passages: Weighted) -> Document | InputError:
     if not len(passages.weights):
         return _unreadable("document")
-    tokens = passages.tokens
-    readable = [span for span, length in zip(spans, tokens.lengths, strict=False) if length]
-    without_empty = Ragged(tokens.values, np.unique(tokens.offsets))
-    return Document(readable, Weighted(without_empty, passages.weights), len(spans) > len(tokens))
+    lengths = passages.tokens.lengths
+    readable = list(compress(spans, lengths.tolist()))
+    if len(readable) < len(lengths):
+        without_empty = Ragged(passages.tokens.values, np.unique(passages.tokens.offsets))
+        passages = Weighted(without_empty, passages.weights)
+    return Document(readable, passages.copy(), len(spans) > len(lengths))

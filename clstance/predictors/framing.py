@@ -25,3 +25,6 @@ class FramingPredictor(Predictor[FramingResult]):
         frames = [label for label in self.labels if probabilities[label] >= threshold]
         frames.sort(key=probabilities.__getitem__, reverse=True)
         return FramingResult(frames, probabilities, job.features.truncated)
+
+    def _copy(self, result: FramingResult) -> FramingResult:
+        return FramingResult([*result.frames], {**result.probabilities}, result.truncated)

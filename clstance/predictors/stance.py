@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from itertools import product, tee
+from itertools import repeat, tee
 from typing import Any
 
 import numpy as np
 
 from clstance.items import Evidence, Pair, StanceResult
 from clstance.labels import UNRELATED
+from clstance.models.memnet import Memnet
 from clstance.models.stance import StanceModel
 from clstance.predictor import NOT_FINITE, Job, Predictor
+from clstance.predictors.blocks import Block, Cells, blocks, single_pairs
+
+Crossed = Iterator[tuple[int, int, StanceResult]]
 
 
 class StancePredictor(Predictor[StanceResult]):
@@ -21,12 +25,56 @@ class StancePredictor(Predictor[StanceResult]):
 
     def cross(
         self, claims: Iterable[str], documents: Iterable[str], max_evidence: int = 0
-    ) -> Iterator[tuple[int, int, StanceResult]]:
-        """Every claim against every document, as (claim index, document index, result)."""
-        indexed, texts = tee(product(enumerate(documents), enumerate(claims)))
-        results = self.stream(((claim, text) for (_, text), (_, claim) in texts), max_evidence)
-        for ((document, _), (claim, _)), result in zip(indexed, results, strict=True):
+    ) -> Crossed:
+        """Every claim against every document, as (claim index, document index, result).
+
+        The order is not promised. `documents` is read a little at a time.
+        """
+        for part in self._parts(claims, documents, by_blocks=max_evidence == 0):
+            if isinstance(part, Block):
+                yield from self._unpack(part)
+            else:
+                yield from self._pair_by_pair(part, max_evidence)
+
+    def cross_table(self, claims: Iterable[str], documents: Iterable[str]) -> np.ndarray:
+        """The probabilities of `cross` as [claims, documents, labels], or NaN for an error.
+
+        For a memory network this is several times faster than making a result for each pair.
+        """
+        claims, documents = list(claims), list(documents)
+        table = np.full((len(claims), len(documents), len(self.labels)), np.nan, np.float32)
+        for part in self._parts(claims, documents, by_blocks=True):
+            if isinstance(part, Block):
+                table[np.ix_(part.claims, part.documents)] = part.probabilities
+                continue
+            for claim, document, result in self._pair_by_pair(part, 0):
+                if not result.error:
+                    table[claim, document] = list(result.probabilities.values())
+        return table
+
+    def _parts(
+        self, claims: Iterable[str], documents: Iterable[str], by_blocks: bool
+    ) -> Iterable[Block | Cells]:
+        if by_blocks and isinstance(self.model, Memnet):
+            return blocks(self.model, list(claims), documents, self.limits)
+        return [single_pairs(list(enumerate(claims)), enumerate(documents))]
+
+    def _pair_by_pair(self, cells: Cells, max_evidence: int) -> Crossed:
+        indexed, texts = tee(cells)
+        results = self.stream((pair for _, _, pair in texts), max_evidence)
+        for (claim, document, _), result in zip(indexed, results, strict=True):
             yield claim, document, result
+
+    def _unpack(self, block: Block) -> Crossed:
+        weights = [self.model.config.decision_weights.get(label, 1) for label in self.labels]
+        stances = np.array(self.labels, object)[(block.probabilities * weights).argmax(2)]
+        for claim, rows, names in zip(block.claims, block.probabilities, stances, strict=True):
+            probabilities = map(dict, map(zip, repeat(self.labels), rows.tolist()))
+            no_evidence: Iterator[list[Evidence]] = map(list, repeat(()))
+            results = list(map(StanceResult, names, probabilities, no_evidence, block.truncated))
+            for failed in np.flatnonzero(~np.isfinite(rows.sum(1))):
+                results[failed] = StanceResult(error=NOT_FINITE)
+            yield from zip(repeat(claim), block.documents, results)
 
     def _without_model(self, job: Job[StanceResult]) -> StanceResult | None:
         unrelated = job.features.settled
@@ -40,9 +88,12 @@ class StancePredictor(Predictor[StanceResult]):
     def _answer(self, jobs: list[Job[StanceResult]]) -> list[StanceResult]:
         representations, scores = self.model.read([job.features for job in jobs])
         probabilities = self.model.calibrated(self.model.classify(representations)).tolist()
-        ends = np.cumsum([len(job.features.document.spans) for job in jobs])
-        by_pair = np.split(scores.float().cpu().numpy(), ends[:-1])
-        return list(map(self._result, jobs, probabilities, by_pair))
+        flat, start, results = scores.float().cpu().numpy(), 0, []
+        for job, row in zip(jobs, probabilities, strict=True):
+            end = start + len(job.features.document.spans)
+            results.append(self._result(job, row, flat[start:end]))
+            start = end
+        return results
 
     def _result(self, job: Job[StanceResult], row: list[float], scores: np.ndarray) -> StanceResult:
         if not math.isfinite(sum(row)):
@@ -52,8 +103,14 @@ class StancePredictor(Predictor[StanceResult]):
         stance = max(self.labels, key=lambda label: probabilities[label] * weights.get(label, 1))
         return StanceResult(stance, probabilities, _evidence(job, scores), job.features.truncated)
 
+    def _copy(self, result: StanceResult) -> StanceResult:
+        probabilities, evidence = {**result.probabilities}, [*result.evidence]
+        return StanceResult(result.stance, probabilities, evidence, result.truncated)
+
 
 def _evidence(job: Job[StanceResult], scores: np.ndarray) -> list[Evidence]:
-    best = np.argsort(-scores, kind="stable")[: job.max_evidence].tolist()
+    if not job.max_evidence:
+        return []
+    best = (-scores).argsort(kind="stable")[: job.max_evidence].tolist()
     spans = ((index, *job.features.document.spans[index]) for index in best)
     return [Evidence(job.item.document[a:b], float(scores[index]), a, b) for index, a, b in spans]

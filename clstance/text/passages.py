@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
+from clstance.text.compiled import text_kernels
+
 Span = tuple[int, int]
 
 MAX_PASSAGE_CHARS = 1_000
@@ -27,6 +29,12 @@ _DENSE = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 
 def split_passages(text: str) -> list[Span]:
     """The passages' (start, end) in code points, in order. Only white space is left out."""
+    kernels = text_kernels()
+    return kernels.split_passages(text) if kernels else split_in_python(text)
+
+
+def split_in_python(text: str) -> list[Span]:
+    """The definition of `split_passages`, which csrc/cpu/text/passages.h follows."""
     lines = [(m.start(), m.start() + len(m[0].rstrip())) for m in _LINE.finditer(text)]
     wraps = _wraps(text, lines)
     paragraphs: list[Span] = []

@@ -2,6 +2,10 @@
 
 import re
 import unicodedata
+from collections.abc import Callable, Iterator
+from functools import cache
+
+from clstance.text.compiled import text_kernels
 
 # Arabic vowel marks and tatweel, Hebrew points, the dot that lower-casing İ leaves, and invisible
 # hyphens and direction marks.
@@ -18,11 +22,44 @@ _VARIANTS = (
     | {"ى": "ي", "ё": "е", "ß": "ss"}
 )
 _FOLDED = re.compile(f"[{_OPTIONAL}{''.join(_VARIANTS)}]")
+# Normalizing takes quadratic time in a run of marks, so a text is taken in parts.
+_PART, _MOST_MARKS = 256, 32
+# The roles of a character, numbered as in ClusterMap.
+_STARTS, _CONTINUES, _NEEDS_CONTEXT = 1, 2, 3
 
 
 def fold_spelling(text: str) -> str:
     """Lower case, ASCII digits, no optional marks, and one form for interchangeable letters."""
-    if text.isascii():
-        return text.lower()
-    text = unicodedata.normalize("NFKC", text).lower()
+    return text.lower() if text.isascii() else _fastest_fold()(text)
+
+
+def fold_in_python(text: str) -> str:
+    """The definition of `fold_spelling`. The kernel remembers what it does to each letter."""
+    text = "".join(unicodedata.normalize("NFKC", part) for part in _parts(text)).lower()
     return _FOLDED.sub(lambda match: _VARIANTS.get(match[0], ""), text)
+
+
+@cache
+def _fastest_fold() -> Callable[[str], str]:
+    kernels = text_kernels()
+    return kernels.ClusterMap(fold_in_python, _role) if kernels else fold_in_python
+
+
+def _parts(text: str) -> Iterator[str]:
+    start = 0
+    while start < len(text):
+        end = start + _PART
+        while end < min(len(text), start + _PART + _MOST_MARKS) and _role(text[end]) == _CONTINUES:
+            end += 1
+        yield text[start:end]
+        start = end
+
+
+def _role(character: str) -> int:
+    decomposed = unicodedata.normalize("NFKD", character)
+    if "Σ" in decomposed:  # its lower case depends on whether it ends a word
+        return _NEEDS_CONTEXT
+    first = decomposed[0]
+    # Besides marks, only Hangul's and Kirat Rai's vowels and finals join the letter before them.
+    joins = "\u1160" <= first <= "\u11ff" or "\U00016d63" <= first <= "\U00016d6a"
+    return _CONTINUES if joins or unicodedata.category(first)[0] == "M" else _STARTS

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 
+from clstance.text.compiled import text_kernels
 from clstance.text.ragged import Ragged
 
 
@@ -51,20 +53,40 @@ class XlmrTokenizer(Tokenizer):
 
     _START, _END, _UNKNOWN = 0, 2, 3
 
-    def __init__(self, model: Path) -> None:
-        import sentencepiece
-
-        self._pieces = sentencepiece.SentencePieceProcessor(model_file=str(model))
+    def __init__(self, path: Path) -> None:
+        kernels, model = text_kernels(), path.read_bytes()
+        self._pieces = kernels.Unigram(model) if kernels else LibraryUnigram(model)
         controls = Controls((self._START,), (self._END, self._END), (self._END,))
-        # XLM-R puts <pad> before the pieces and <mask> after them.
-        super().__init__(self._pieces.get_piece_size() + 2, controls)
+        # XLM-R puts <pad> before the pieces and <mask> after them, and moves <unk> from 0.
+        super().__init__(len(self._pieces) + 2, controls)
 
     def encode(self, texts: Sequence[str]) -> Ragged:
-        rows = self._pieces.encode(list(texts), return_type="numpy", num_threads=1) if texts else []
-        pieces = Ragged.of(rows)
-        ids = pieces.values + 1
-        ids[pieces.values == self._pieces.unk_id()] = self._UNKNOWN
-        return Ragged(ids, pieces.offsets)
+        pieces, offsets = self._pieces.encode(texts, torch.get_num_threads())
+        pieces[pieces == 0] = self._UNKNOWN - 1
+        return Ragged(pieces + 1, offsets)
+
+
+class LibraryUnigram:
+    """Stands in for the compiled tokenizer, which is faster and rounds less.
+
+    The library adds scores in float32 over a whole text, so hundreds of tokens in, it may split a
+    word the second-best way. Given a word at a time, it has no such drift.
+    """
+
+    def __init__(self, model: bytes) -> None:
+        import sentencepiece
+
+        self._library = sentencepiece.SentencePieceProcessor(model_proto=model)
+
+    def __len__(self) -> int:
+        return self._library.get_piece_size()
+
+    def encode(self, texts: Sequence[str], threads: int) -> tuple[np.ndarray, np.ndarray]:
+        split = [text.split(" ") for text in texts]
+        words = list(set().union(*split))
+        pieces = dict(zip(words, self._library.encode(words, num_threads=threads), strict=True))
+        rows = Ragged.of([np.array([i for word in row for i in pieces[word]]) for row in split])
+        return rows.values, rows.offsets
 
 
 class JsonTokenizer(Tokenizer):

@@ -1,23 +1,12 @@
 // The integer encoder as a Python class over NumPy arrays. Every size and index is checked here.
 #if defined(__x86_64__)
-#include <pybind11/numpy.h>
-#include <pybind11/stl.h>
-
-#include "bindings.h"
+#include "cpu/arrays.h"
 #include "cpu/encoder/model.h"
 
 namespace clstance::cpu::encoder {
 namespace {
 
-namespace py = pybind11;
-
-template <typename T>
-using Array = py::array_t<T, py::array::c_style | py::array::forcecast>;
 using Arrays = std::vector<Array<float>>;
-
-void require(bool condition, const char* message) {
-  if (!condition) throw py::value_error(message);
-}
 
 // Takes a weight and a bias off the front. A LayerNorm has one input for each output.
 Affine next_affine(Arrays::const_iterator& next, int64_t outputs, int64_t inputs = 1) {

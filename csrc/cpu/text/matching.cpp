@@ -1,0 +1,254 @@
+#include "cpu/text/matching.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "cpu/dispatch.h"
+#include "cpu/text/threads.h"
+#include "scalar.h"
+
+namespace clstance::text {
+namespace {
+
+constexpr int kPanel = 16;  // claim words compared at a time
+constexpr int kTile = 4;    // with this many document words
+
+// A value for each word of the vocabulary, which its user leaves as zeros.
+template <typename T>
+T* by_word(int64_t vocabulary) {
+  thread_local std::vector<T> values;
+  if (int64_t(values.size()) < vocabulary) values.resize(vocabulary);
+  return values.data();
+}
+
+inline void add_scaled(float* sum, const float* vector, float scale, int64_t width) {
+#pragma omp simd
+  for (int64_t i = 0; i < width; ++i) sum[i] += scale * vector[i];
+}
+
+inline float dot(const float* first, const float* second, int64_t width) {
+  float sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (int64_t i = 0; i < width; ++i) sum += first[i] * second[i];
+  return sum;
+}
+
+inline void normalize(float* vector, int64_t width) {
+  const float scale = 1 / std::max(std::sqrt(dot(vector, vector, width)), 1e-12f);
+  for (int64_t i = 0; i < width; ++i) vector[i] *= scale;
+}
+
+const float* vector_of(const Words& words, int32_t id) {
+  return words.vectors + words.rows[id] * words.width;
+}
+
+// The distinct words of consecutive texts, and which of them each token is.
+struct Vocabulary {
+  std::vector<int32_t> ids, counts, of_token;
+
+  void take(const Texts& texts, int64_t first, int64_t end) {
+    const int64_t tokens = texts.offsets[end] - texts.offsets[first];
+    ids.clear(), counts.clear(), of_token.clear();
+    ids.reserve(tokens), counts.reserve(tokens), of_token.reserve(tokens);
+    int32_t* number = by_word<int32_t>(texts.vocabulary);
+    for (int64_t token = texts.offsets[first]; token < texts.offsets[end]; ++token) {
+      const int32_t id = texts.ids[token];
+      if (!number[id]) ids.push_back(id), counts.push_back(0), number[id] = ids.size();
+      of_token.push_back(number[id] - 1);
+      ++counts[number[id] - 1];
+    }
+    for (const int32_t id : ids) number[id] = 0;
+  }
+};
+
+// Writes each text's unit sum of weighted vectors, and the direction of all their raw vectors' mean.
+void summarize(const Texts& texts, int64_t first, int64_t end, const Vocabulary& vocabulary,
+               const Words& words, float* sums, float* direction) {
+  cpu::vectorized([&](auto) {
+    for (int64_t text = first; text < end; ++text) {
+      float* sum = sums + text * words.width;
+      std::fill_n(sum, words.width, 0.0f);
+      for (int64_t token = texts.offsets[text]; token < texts.offsets[text + 1]; ++token) {
+        add_scaled(sum, vector_of(words, texts.ids[token]), texts.weights[token], words.width);
+      }
+      normalize(sum, words.width);
+    }
+    const int64_t width = words.raw_width;
+    for (int64_t i = 0; i < width; ++i) direction[i] = -words.centre[i];
+    for (size_t word = 0; word < vocabulary.ids.size(); ++word) {
+      const float* ahead = words.table + vocabulary.ids[std::min(word + 2, vocabulary.ids.size() - 1)] * width;
+      for (int64_t i = 0; i < width; i += 16) __builtin_prefetch(ahead + i);
+      const float share = float(vocabulary.counts[word]) / vocabulary.of_token.size();
+      add_scaled(direction, words.table + vocabulary.ids[word] * width, share, width);
+    }
+    normalize(direction, width);
+  });
+}
+
+template <int Bytes>
+struct Floats {
+  typedef float Vector __attribute__((vector_size(Bytes)));
+};
+
+// out[word][j] = the word's vector · panel[.][j]. `out` has room for whole tiles.
+void compare(const std::vector<int32_t>& ids, const Words& words, const float* panel, float* out) {
+  cpu::vectorized([&](auto bytes) {
+    using Vector = typename Floats<decltype(bytes)::value>::Vector;
+    constexpr int kVectors = kPanel * sizeof(float) / decltype(bytes)::value;
+    for (size_t first = 0; first < ids.size(); first += kTile) {
+      const float* rows[kTile];
+      for (int i = 0; i < kTile; ++i) {
+        rows[i] = vector_of(words, ids[std::min(first + i, ids.size() - 1)]);
+      }
+      Vector sums[kTile][kVectors] = {};
+      for (int64_t k = 0; k < words.width; ++k) {
+        for (int j = 0; j < kVectors; ++j) {
+          Vector columns;
+          std::memcpy(&columns, panel + k * kPanel + j * kPanel / kVectors, sizeof columns);
+          for (int i = 0; i < kTile; ++i) sums[i][j] += rows[i][k] * columns;
+        }
+      }
+      for (int i = 0; i < kTile * kVectors; ++i) {
+        const Vector sum = sums[i / kVectors][i % kVectors];
+        std::memcpy(out + first * kPanel + i * kPanel / kVectors, &sum, sizeof sum);
+      }
+    }
+  });
+}
+
+class Matcher {
+ public:
+  Matcher(const Texts& claims, const Texts& passages, const Words& words)
+      : claims_(claims), passages_(passages), words_(words), direction_(words.raw_width) {}
+
+  void take_document(int64_t first, int64_t end, float* passage_vectors) {
+    first_ = first, end_ = end;
+    document_.take(passages_, first, end);
+    summarize(passages_, first, end, document_, words_, passage_vectors, direction_.data());
+    cosines_.resize(round_up(document_.ids.size(), kTile) * kPanel);
+  }
+
+  void match(int64_t claim, const float* claim_direction, float* nearest, float* anywhere) {
+    const int64_t start = claims_.offsets[claim], end = claims_.offsets[claim + 1];
+    float total = 0;
+    for (int64_t token = start; token < end; ++token) total += claims_.weights[token];
+    std::fill_n(nearest, 2 * (end_ - first_), 0.0f);
+    anywhere[0] = anywhere[1] = 0;
+    anywhere[2] = dot(claim_direction, direction_.data(), words_.raw_width);
+    for (int64_t first = start; first < end; first += kPanel) {
+      float shares[kPanel] = {};
+      panel_.assign(words_.width * kPanel, 0);
+      for (int64_t j = 0; j < std::min<int64_t>(kPanel, end - first); ++j) {
+        shares[j] = claims_.weights[first + j] / total;
+        const float* vector = vector_of(words_, claims_.ids[first + j]);
+        for (int64_t k = 0; k < words_.width; ++k) panel_[k * kPanel + j] = vector[k];
+      }
+      compare(document_.ids, words_, panel_.data(), cosines_.data());
+      add_nearest(shares, nearest, anywhere);
+    }
+  }
+
+ private:
+  static void add_powers(const float* best, const float* shares, float* sums) {
+    float fourth[kPanel];
+    for (int j = 0; j < kPanel; ++j) fourth[j] = best[j] * best[j] * best[j] * best[j];
+    sums[0] += dot(best, shares, kPanel);
+    sums[1] += dot(fourth, shares, kPanel);
+  }
+
+  static void raise(float* best, const float* cosines) {
+#pragma omp simd
+    for (int j = 0; j < kPanel; ++j) best[j] = best[j] > cosines[j] ? best[j] : cosines[j];
+  }
+
+  void add_nearest(const float* shares, float* nearest, float* anywhere) const {
+    float overall[kPanel], best[kPanel];
+    std::fill_n(overall, kPanel, -INFINITY);
+    const int32_t* word = document_.of_token.data();
+    for (int64_t passage = first_; passage < end_; ++passage, nearest += 2) {
+      std::fill_n(best, kPanel, -INFINITY);
+      for (int64_t n = passages_.offsets[passage + 1] - passages_.offsets[passage]; n > 0; --n) {
+        raise(best, cosines_.data() + *word++ * kPanel);
+      }
+      add_powers(best, shares, nearest);
+      raise(overall, best);
+    }
+    add_powers(overall, shares, anywhere);
+  }
+
+  const Texts &claims_, &passages_;
+  const Words& words_;
+  int64_t first_ = 0, end_ = 0;
+  Vocabulary document_;
+  std::vector<float> direction_, panel_, cosines_;
+};
+
+}  // namespace
+
+void weigh(const Texts& texts, const float* idf, float* weights) {
+  int32_t* counts = by_word<int32_t>(texts.vocabulary);
+  for (int64_t text = 0; text < texts.count; ++text) {
+    const int64_t start = texts.offsets[text], end = texts.offsets[text + 1];
+    for (int64_t token = start; token < end; ++token) ++counts[texts.ids[token]];
+    double squares = 0;
+    for (int64_t token = start; token < end; ++token) {
+      const float count = counts[texts.ids[token]];
+      weights[token] = idf[texts.ids[token]] * (count == 1 ? 1 : (1 + std::log(count)) / count);
+      squares += weights[token] * weights[token] * count;
+    }
+    const float scale = 1 / std::sqrt(squares);
+    for (int64_t token = start; token < end; ++token) {
+      weights[token] *= scale;
+      counts[texts.ids[token]] = 0;
+    }
+  }
+}
+
+void cosines(const Texts& claims, const Texts& passages, const Pairs& pairs, float* out) {
+  float* claim_vector = by_word<float>(claims.vocabulary);
+  for (int64_t document = 0; document < pairs.documents; ++document) {
+    for (int64_t pair = pairs.pairs[document]; pair < pairs.pairs[document + 1]; ++pair) {
+      const int64_t* claim = claims.offsets + pairs.claim[pair];
+      for (int64_t t = claim[0]; t < claim[1]; ++t) claim_vector[claims.ids[t]] += claims.weights[t];
+      for (int64_t p = pairs.passages[document]; p < pairs.passages[document + 1]; ++p) {
+        float sum = 0;
+        for (int64_t t = passages.offsets[p]; t < passages.offsets[p + 1]; ++t) {
+          sum += passages.weights[t] * claim_vector[passages.ids[t]];
+        }
+        *out++ = sum;
+      }
+      for (int64_t t = claim[0]; t < claim[1]; ++t) claim_vector[claims.ids[t]] = 0;
+    }
+  }
+}
+
+void match_words(const Texts& claims, const Texts& passages, const Pairs& pairs,
+                 const Words& words, int threads, const Matches& out) {
+  std::vector<float> directions(claims.count * words.raw_width);
+  Vocabulary vocabulary;
+  for (int64_t claim = 0; claim < claims.count; ++claim) {
+    vocabulary.take(claims, claim, claim + 1);
+    summarize(claims, claim, claim + 1, vocabulary, words, out.claim_vectors,
+              &directions[claim * words.raw_width]);
+  }
+  std::vector<int64_t> work{0};
+  for (int64_t d = 0; d < pairs.documents; ++d) {
+    const int64_t tokens =
+        passages.offsets[pairs.passages[d + 1]] - passages.offsets[pairs.passages[d]];
+    work.push_back(work.back() + tokens * (1 + pairs.pairs[d + 1] - pairs.pairs[d]));
+  }
+  const std::vector<int64_t> cuts = cut_evenly(work, 1 << 15, threads);
+  each_run(cuts, [&](size_t run) {
+    Matcher matcher(claims, passages, words);
+    for (int64_t d = cuts[run]; d < cuts[run + 1]; ++d) {
+      matcher.take_document(pairs.passages[d], pairs.passages[d + 1], out.passage_vectors);
+      for (int64_t pair = pairs.pairs[d]; pair < pairs.pairs[d + 1]; ++pair) {
+        const int64_t claim = pairs.claim[pair];
+        matcher.match(claim, &directions[claim * words.raw_width],
+                      out.nearest + 2 * pairs.cells[pair], out.anywhere + 3 * pair);
+      }
+    }
+  });
+}
+
+}  // namespace clstance::text
