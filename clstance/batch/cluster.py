@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,6 +20,7 @@ from clstance.records.layout import Answer, as_answer, json_bytes
 _CORES_A_WORKER = 4  # fewer would hold more copies of the model, and more would scale less well
 _BLOCK_ROWS = {"cpu": 256, "cuda": 4096}  # the unit of work, and of work lost with a worker
 _BLOCK_CHARS = 1 << 24
+_CONNECT_SECONDS = 10
 
 
 class Worker:
@@ -165,6 +167,16 @@ def _unpack(block: Any) -> Iterator[Any]:
 @contextmanager
 def open_cluster(settings: Settings) -> Iterator[Scorer]:
     """Joins a running cluster from one of its nodes. It never starts one."""
+    address = str(settings.ray)
+    no_cluster = InputError(f"--ray {address}: no cluster answers; `ray start` starts one")
+    if address != "auto":
+        host, _, port = address.rpartition(":")
+        if "/" in host or not (host and port.isdigit()):
+            raise InputError(f"--ray {address}: on a node of the cluster, pass auto or HOST:PORT")
+        try:  # Ray itself would try for minutes
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+        except (OSError, OverflowError):
+            raise no_cluster from None
     # Ray's core otherwise prints an error about the arguments of Ray Data's own actors.
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
     try:
@@ -172,14 +184,12 @@ def open_cluster(settings: Settings) -> Iterator[Scorer]:
         import ray.data
     except ImportError:
         raise InputError("--ray needs Ray: pip install 'clstance[ray]'") from None
-    if settings.ray == "local" or "://" in str(settings.ray):
-        raise InputError(f"--ray {settings.ray}: on a node of the cluster, pass auto or HOST:PORT")
     try:
-        ray.init(settings.ray, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"--ray {settings.ray}: no cluster answers; `ray start` starts one"
-        ) from error
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except ConnectionError:
+        raise no_cluster from None
+    except (ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise InputError(f"--ray {address}: {str(error).strip().splitlines()[0]}") from error
     try:
         yield RayScorer(settings)
     finally:

@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import signal
+import socket
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ import psutil
 import pytest
 
 from clstance.batch.cluster import plan_workers
+from clstance.errors import InputError
 from tests.server.harness import eventually, free_port
 
 
@@ -51,6 +53,15 @@ def cluster(tmp_path):
     finally:
         head.terminate()
         head.wait()
+
+
+def test_a_wrong_address_fails_at_once(stance_job, jsonl, pairs, tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        silent = f"127.0.0.1:{closed.getsockname()[1]}"
+        for address, message in (silent, "no cluster answers"), ("local", "auto or HOST:PORT"):
+            with pytest.raises(InputError, match=message):
+                stance_job(jsonl(pairs(1)), ray=address).write_files([tmp_path / "out.jsonl"])
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="Ray is not installed")
