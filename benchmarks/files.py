@@ -72,10 +72,10 @@ def write_input(path: Path, rows: Iterator[dict[str, str]]) -> Path:
 
 
 def run_job(source: Path, playback: Playback) -> int:
-    """Returns the most memory that the process held, sampled four times a second."""
+    """Returns the most memory that the process held."""
     process, sizes = psutil.Process(), []
     job = BatchJob(FileInput(source, "stance"), Settings("stance"))
-    job.progress = lambda *_: sizes.append(process.memory_info().rss)
+    job.progress = lambda stage, done, _: done % 1024 or sizes.append(process.memory_info().rss)
     with patch("clstance.batch.scorers.load_predictor", lambda _: playback):
         job.write_files([source.with_stem("output")])
     return max(*sizes, process.memory_info().rss)

@@ -21,19 +21,25 @@ app = typer.Typer(help="Score a file, or texts typed here.", no_args_is_help=Tru
 
 File = Annotated[
     Path | None,
-    typer.Argument(help="CSV, TSV, JSON Lines, JSON, Parquet, Excel, a folder of .txt, or -."),
+    typer.Argument(
+        metavar="[FILE]", help="CSV, TSV, JSON Lines, JSON, Parquet, Excel, a folder of .txt, or -."
+    ),
 ]
 Outputs = Annotated[
     list[Path] | None,
     typer.Option(
         "--output",
         "-o",
+        metavar="FILE",
         help="A .jsonl, .json, .csv, .tsv, .parquet, .xlsx or .html file; may be repeated. "
         "Without it, JSON Lines go to standard output.",
     ),
 ]
 Model = Annotated[
-    str | None, typer.Option(help="A built-in model, a folder, a repository, or a server's model.")
+    str | None,
+    typer.Option(
+        metavar="NAME", help="A built-in model, a folder, a repository, or a server's model."
+    ),
 ]
 By = Annotated[str | None, typer.Option(metavar="COLUMN", help="What an HTML report compares.")]
 DropText = Annotated[
@@ -42,25 +48,35 @@ DropText = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print JSON for typed texts on a terminal too.")]
 Server = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Score on this server.")]
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Score on this Ray cluster.")]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:1, ...")]
-Precision = Annotated[str, typer.Option(help="auto, or a type such as float32.")]
-ClaimChars = Annotated[int, typer.Option(min=1, help="The longest claim or title.")]
-DocumentChars = Annotated[int, typer.Option(min=1, help="The longest document or body.")]
+Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda, cuda:1, ...")]
+Precision = Annotated[str, typer.Option(metavar="NAME", help="auto, or a type such as float32.")]
+ClaimChars = Annotated[int, typer.Option(min=1, metavar="N", help="The longest claim or title.")]
+DocumentChars = Annotated[
+    int, typer.Option(min=1, metavar="N", help="The longest document or body.")
+]
 
 
 @app.command()
 def stance(
     file: File = None,
     claim: Annotated[
-        list[str] | None, typer.Option(help="A claim to check in each document; may be repeated.")
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="A claim to check in each document; may be repeated."),
     ] = None,
     claims: Annotated[
-        Path | None, typer.Option(help="Claims to check in each document: a table, or .txt lines.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Claims to check in each document: a table, or .txt lines."
+        ),
     ] = None,
-    document: Annotated[str | None, typer.Option(help="A document, in place of FILE.")] = None,
+    document: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="A document, in place of FILE.")
+    ] = None,
     output: Outputs = None,
     model: Model = None,
-    max_evidence: Annotated[int, typer.Option(min=0, help="Passages for each pair.")] = 3,
+    max_evidence: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Passages for each pair.")
+    ] = 3,
     by: By = None,
     drop_text: DropText = False,
     json: Json = False,
@@ -92,9 +108,15 @@ def stance(
 @app.command()
 def framing(
     file: File = None,
-    title: Annotated[str | None, typer.Option(help="An article's title, in place of FILE.")] = None,
-    body: Annotated[str | None, typer.Option(help="An article's body, in place of FILE.")] = None,
-    language: Annotated[str | None, typer.Option(help="The typed article's language.")] = None,
+    title: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="An article's title, in place of FILE.")
+    ] = None,
+    body: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="An article's body, in place of FILE.")
+    ] = None,
+    language: Annotated[
+        str | None, typer.Option(metavar="CODE", help="The typed article's language.")
+    ] = None,
     output: Outputs = None,
     model: Model = None,
     by: By = None,

@@ -24,7 +24,9 @@ from clstance.records.streams import STANDARD_INPUT
 from clstance.records.writers import Writer, writer_for
 from clstance.records.writers.base import About
 
-_TICK = 0.25  # seconds between reports of progress, and the most work that a crash loses
+# Progress is reported and answers are saved this often. A slow model answers in bursts, and time
+# alone would leave the end of each burst waiting for the next.
+_TICK, _TICK_ROWS = 0.25, 64
 
 Progress = Callable[[str, int, int | None], None]  # stage, rows done, rows expected
 
@@ -149,6 +151,7 @@ class BatchJob:
     def _append(
         self, reading: _Pass, scorer: Scorer, file: IO[bytes], line: Callable[..., bytes]
     ) -> None:
+        self.progress("Scoring", self.tally.rows, reading.expected())
         with closing(self._score(reading, scorer)) as scored:
             for record, answer in self._watched(
                 "Scoring", scored, reading.expected, self.tally.rows, file.flush
@@ -173,7 +176,7 @@ class BatchJob:
         for row in rows:
             yield row
             done += 1
-            if (now := time.monotonic()) >= due:
+            if (now := time.monotonic()) >= due or not done % _TICK_ROWS:
                 due = now + _TICK
                 each_tick()
                 self.progress(stage, done, expected())

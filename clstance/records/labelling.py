@@ -13,6 +13,14 @@ from clstance.records.fields import cell_text, find_column, missing_column
 from clstance.records.types import Gauge, ReadOptions, is_blank, name_key
 
 LABEL_FIELD = {"stance": "stance", "framing": "frames"}
+# Other published corpora word two of the frames differently.
+_OTHER_WORDINGS = {
+    "Legality, constitutionality, jurisdiction": FRAMES[4],
+    "Legality, constitutionality and jurisdiction": FRAMES[4],
+    "Legality, constitutionality, jurisprudence": FRAMES[4],
+    "Public sentiment": FRAMES[11],
+}
+_MOST_COMMAS = 3  # in one label's name
 _YES = {"1", "1.0", "true", "yes", "y", "x"}
 _NO = {"0", "0.0", "false", "no", "n", ""}
 
@@ -32,7 +40,8 @@ class Spellings:
         built_in = STANCES if task == "stance" else FRAMES
         self._built_in = {_key(label): label for label in built_in}
         self._known = dict(self._built_in)
-        for written, meant in options.labels.items():
+        wordings = _OTHER_WORDINGS if task == "framing" else {}
+        for written, meant in (wordings | options.labels).items():
             self._known[_key(written)] = self._built_in.get(_key(meant), meant.strip())
         for meant in list(self._known.values()):
             self._known.setdefault(_key(meant), meant)
@@ -89,12 +98,13 @@ class Spellings:
                     raise InputError("the frames must be a list of names, not a mapping")
                 return list(value) if isinstance(value, list | tuple | set | dict) else [value]
         names: list[str] = []
-        for name in re.split(r"[,;|\t\n，；、،]", text):
+        for part in filter(str.strip, re.split(r"[,;|\t\n，；、،]", text)):
+            names.append(part)
             # "Legality, constitutionality and jurisprudence" is one frame.
-            if names and name.strip() and _key(f"{names[-1]},{name}") in self._known:
-                names[-1] += f",{name}"
-            else:
-                names.append(name)
+            for count in range(2, min(len(names), _MOST_COMMAS + 1) + 1):
+                if _key(joined := ",".join(names[-count:])) in self._known:
+                    names[-count:] = [joined]
+                    break
         return names
 
 
@@ -121,9 +131,16 @@ def _flag_columns(name: str, options: ReadOptions, gauge: Gauge) -> list[str]:
     if listed := options.columns.get("frames"):
         wanted = filter(None, listed.split(","))
         return [find_column(column, gauge.columns, name, "--column frames=") for column in wanted]
-    frames = set(map(name_key, [*FRAMES, *options.labels]))
-    flags = [column for column in gauge.columns if name_key(column) in frames]
-    if 0 < len(flags) < len(FRAMES):
+    frames = set(map(name_key, [*FRAMES, *_OTHER_WORDINGS, *options.labels]))
+    columns = [column for column in gauge.columns if column not in gauge.fields.values()]
+    flags = [column for column in columns if name_key(column) in frames]
+    if flags:
+        for column in columns[columns.index(flags[0]) : columns.index(flags[-1])]:
+            if column not in flags and name_key(column) not in ("other", "none"):
+                raise InputError(
+                    f"{name}: {column!r} stands among the frames' columns: say which frame it is "
+                    f"with --label '{column}=FRAME', or list them with --column frames=A,B,C"
+                )
         options.notify(
             f"{name}: the frames are the columns {', '.join(flags)}; "
             "--column frames=A,B,C names others"

@@ -72,6 +72,7 @@ def test_a_bad_row_stops_a_labelled_reading(labels, tmp_path):
         f"public opinion; {LAW};",
         "Public opinion, Legality, Constitutionality & Jurisprudence",
         f"Public_opinion | {LAW} | PUBLIC OPINION",
+        "public sentiment, legality, constitutionality, jurisdiction",
         json.dumps(["Public_opinion", LAW]),
         repr(["Public_opinion", LAW]),
         f"['Public_opinion'\n '{LAW}']",
@@ -89,6 +90,14 @@ def test_one_column_for_each_frame(labels):
     assert labels("framing", ["1", "1"], header="AB", columns={"frames": "A,B"}) == [("A", "B")]
     with pytest.raises(InputError, match="'Economic' must hold 0 or 1, not '2'"):
         labels("framing", ["2"], header=["Economic"])
+
+
+def test_an_unknown_column_among_the_frames_is_not_dropped(labels):
+    header = ["Economic", "Ethics", "Public Sentiment"]
+    with pytest.raises(InputError, match="'Ethics' stands among"):
+        labels("framing", ["0", "1", "1"], header=header)
+    found = labels("framing", ["0", "1", "1"], header=header, labels={"ethics": "morality"})
+    assert found == [("Morality", "Public_opinion")]
 
 
 @pytest.fixture
