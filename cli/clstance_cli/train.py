@@ -1,5 +1,6 @@
 """`clstance train stance` and `clstance train framing`."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -111,12 +112,12 @@ def _train(task: Task, given: dict[str, Any]) -> None:
         rows = experiment.run_experiment(
             recipe, task, output, options, overwrite, only, given["jobs"]
         )
-        text = rows and tables.markdown(tables.experiment_table(rows))
+        text = tables.markdown(tables.experiment_table(rows))
     elif only:
         raise InputError(f"--only {only[0]}: the recipe has no variants")
     else:
         summary = experiment.run_one(recipe, task, output, options, overwrite)
         split = tables.held_out(summary)
-        text = split in summary and f"On {split}: {tables.scores_text(summary[split])}"
-    if text:
+        text = f"On {split}: {tables.scores_text(summary[split])}" if split in summary else ""
+    if os.environ.get("RANK", "0") == "0":  # Under torchrun, only the first process has results.
         typer.echo(f"{text}\nWrote {output}")
