@@ -134,7 +134,9 @@ class Memnet(StanceModel[MemnetConfig, MemnetFeatures]):
             output, scores = memory_hops(*claims[:2], *passages, *matrices, tfidf, claim, document)
         # The six similarities say the most, and unscaled they are lost among 500 other values.
         memory, similarities = output.split([self.config.cnn_maps, _SIMILARITIES], 1)
-        similarities = 3 * torch.asinh(10 * similarities)
+        # Centred on a cosine of about 0.18, good and poor matches also point in opposite
+        # directions, which is all that the alignment loss sees of them.
+        similarities = 3 * torch.asinh(10 * similarities) - 4
         # A network that always sees the claim learns a small corpus's claims by heart.
         claim_vectors = torch.cat(claims[:2], 1).index_select(0, claim)
         claim_vectors = F.dropout1d(claim_vectors, self.config.claim_dropout, self.training)
