@@ -204,7 +204,8 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> alignment_with_gradients(
   job.loss = loss.data_ptr();
   job.parts = parts.data_ptr();
   for (int index : {kSource, kTarget}) {
-    gradients[index] = at::empty({wanted[index] ? job.sides[index].count : 0, job.width}, options);
+    const int64_t rows = wanted[index] ? job.sides[index].count : 0;
+    gradients[index] = with_huge_pages(at::empty({rows, job.width}, options));
     job.sides[index].gradient = wanted[index] ? gradients[index].data_ptr() : nullptr;
   }
   if (empty) {

@@ -51,8 +51,9 @@ void pairs_by_products(Supcon& job, const Tensor& like, bool gradient, Workspace
   job.units = early.bytes(job.count * job.stride * unit_size);
   job.words = early.array<uint32_t>(ceil_div(job.label_count, 32) * job.count);
   job.sums = space.bytes(job.count * 3 * wide_size);
-  job.products = gradient ? space.zeros(job.count * job.stride * wide_size) : nullptr;
+  job.products = gradient ? space.bytes(job.count * job.stride * wide_size) : nullptr;
   Strip strip{.pitch = round_up(job.count, 16) + 16};
+  strip.normalizers = early.bytes(3 * job.count * wide_size);
   strip.dots = strip.coefficients = early.bytes(height * strip.pitch * wide_size);
   if (gradient && unit != wide) strip.coefficients = early.bytes(height * strip.pitch * unit_size);
 
@@ -68,9 +69,10 @@ void pairs_by_products(Supcon& job, const Tensor& like, bool gradient, Workspace
              {strip.dots, wide, own.rows, job.count, strip.pitch});
     kernels.softmax(job, strip);
     if (!gradient) continue;
-    const Matrix coefficients{strip.coefficients, unit, own.rows, job.count, strip.pitch};
-    multiply(at, coefficients, units, Into::Add, products.slice(strip.begin, strip.end));
-    multiply(at, coefficients.transposed(), own, Into::Add, products);
+    const Matrix coefficients{strip.coefficients, unit, own.rows, strip.end, strip.pitch};
+    multiply(at, coefficients, units.slice(0, strip.end), Into::Replace,
+             products.slice(strip.begin, strip.end));
+    multiply(at, coefficients.transposed(), own, Into::Add, products.slice(0, strip.end));
   }
   kernels.conclude(job);
 }

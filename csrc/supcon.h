@@ -66,17 +66,20 @@ struct Supcon {
   void* stream;
 };
 
-// Rows `begin` to `end` against all rows.
+// Rows `begin` to `end` against all rows. The columns before `begin` get c_ik + c_ki, since their
+// own sums are known by now. That leaves the columns from `end` on to later strips, and so halves
+// the gradient's products.
 struct Strip {
   int64_t begin, end, pitch;
   void* dots;          // W [end − begin, pitch]
   void* coefficients;  // U, likewise; the same memory where U is W
+  void* normalizers;   // W [3, count]: see Normalizer
 };
 
 struct SupconKernels {
   // Fills `units`, `scales`, `words` and `tags`.
   void (*prepare)(const Supcon&);
-  // Fills the strip's `sums` and, if a gradient is wanted, its coefficients c_ik.
+  // Fills the strip's `sums` and, if a gradient is wanted, its coefficients.
   void (*softmax)(const Supcon&, const Strip&);
   // From `sums` to `loss`, `anchors` and `factors`.
   void (*conclude)(const Supcon&);

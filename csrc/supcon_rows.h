@@ -25,6 +25,37 @@ CLSTANCE_SHARED W pair_weight(const W* weights, int delta, bool same_group) {
   return delta > 0 ? negative : ((delta == 0) & same_group ? W(kPositive) : W(0));
 }
 
+// What turns a row's dot products and pair weights into kCoefficientGain × c_ik.
+template <typename W>
+struct Normalizer {
+  W largest, per_total, per_positive;
+
+  CLSTANCE_SHARED static Normalizer of(W largest, const RowSums<W>& sums) {
+    if (!(sums.positives > 0)) return {largest, 0, 0};
+    return {largest, kCoefficientGain / sums.total, kCoefficientGain / sums.positives};
+  }
+
+  CLSTANCE_SHARED static Normalizer load(const W* from, int64_t count) {
+    return {from[0], from[count], from[2 * count]};
+  }
+
+  CLSTANCE_SHARED void store(W* to, int64_t count) const {
+    to[0] = largest;
+    to[count] = per_total;
+    to[2 * count] = per_positive;
+  }
+
+  // Only a pair of no weight can lie above `largest`.
+  CLSTANCE_SHARED W logit(W dot, W sharpness) const {
+    const W shifted = (dot - largest) * sharpness;
+    return shifted < 0 ? shifted : W(0);
+  }
+
+  CLSTANCE_SHARED W coefficient(W exponential, W weight) const {
+    return std::abs(weight) * exponential * per_total - (weight < 0 ? per_positive : W(0));
+  }
+};
+
 CLSTANCE_SHARED int class_distance(int64_t own, int64_t other, int64_t ignore_index) {
   return (own == ignore_index) | (other == ignore_index) ? kSkipped : int{own != other};
 }

@@ -80,10 +80,20 @@ void measure_labels(const Supcon& job, int64_t row, int* deltas) {
   deltas[row] = kSkipped;
 }
 
+// Rows of working memory for one thread.
 template <typename W>
-void softmax_row(const Supcon& job, int64_t row, W* dots, int* deltas, W* weights) {
+struct Scratch {
+  int* deltas;
+  W *weights, *exponentials;
+};
+
+template <typename W>
+void softmax_row(const Supcon& job, const Strip& strip, int64_t row, Scratch<W> scratch) {
   const Lanes lanes;
   const int count = job.count;
+  W* dots = static_cast<W*>(strip.dots) + (row - strip.begin) * strip.pitch;
+  int* deltas = scratch.deltas;
+  W *weights = scratch.weights, *exponentials = scratch.exponentials;
   measure_labels(job, row, deltas);
   if (const W* table = static_cast<const W*>(job.weights)) {
     lanes.fill(weights, count, [&](int k) { return pair_weight(table, deltas[k], true); });
@@ -101,30 +111,35 @@ void softmax_row(const Supcon& job, int64_t row, W* dots, int* deltas, W* weight
   const W sharpness = 1 / job.temperature;
 #pragma omp simd reduction(+ : total, attraction)
   for (int k = 0; k < count; ++k) {
-    const W logit = (dots[k] - largest) * sharpness;
-    dots[k] = std::abs(weights[k]) * decay(logit < 0 ? logit : W(0));
-    total += dots[k];
+    const W logit = Normalizer<W>{largest}.logit(dots[k], sharpness);
+    exponentials[k] = decay(logit);
+    total += std::abs(weights[k]) * exponentials[k];
     attraction += weights[k] < 0 ? logit : W(0);
   }
-  static_cast<RowSums<W>*>(job.sums)[row] = {total, attraction, positives};
-
+  const RowSums<W> sums = static_cast<RowSums<W>*>(job.sums)[row] = {total, attraction, positives};
   if (!job.products) return;
-  const W per_total = positives > 0 ? kCoefficientGain / total : 0;
-  const W per_positive = positives > 0 ? kCoefficientGain / positives : 0;
-  lanes.fill(dots, count,
-             [&](int k) { return dots[k] * per_total - (weights[k] < 0 ? per_positive : W(0)); });
+
+  W* normalizers = static_cast<W*>(strip.normalizers);
+  const auto own = Normalizer<W>::of(largest, sums);
+  own.store(normalizers + row, count);
+  lanes.fill(dots, strip.begin, [&](int k) {
+    const auto other = Normalizer<W>::load(normalizers + k, count);
+    return own.coefficient(exponentials[k], weights[k]) +
+           other.coefficient(decay(other.logit(dots[k], sharpness)), weights[k]);
+  });
+  const int64_t begin = strip.begin;
+  lanes.fill(dots + begin, strip.end - begin,
+             [&](int k) { return own.coefficient(exponentials[begin + k], weights[begin + k]); });
 }
 
 void softmax(const Supcon& job, const Strip& strip) {
   with_wide_type(job.scalar, [&]<typename W>(W) {
     const auto task = [&](int64_t begin, int64_t end) {
       std::vector<int> deltas(job.count);
-      std::vector<W> weights(job.count);
+      std::vector<W> values(2 * job.count);
+      const Scratch<W> scratch{deltas.data(), values.data(), values.data() + job.count};
       vectorized([&](auto) {
-        for (int64_t row = begin; row < end; ++row) {
-          W* dots = static_cast<W*>(strip.dots) + (row - strip.begin) * strip.pitch;
-          softmax_row(job, row, dots, deltas.data(), weights.data());
-        }
+        for (int64_t row = begin; row < end; ++row) softmax_row(job, strip, row, scratch);
       });
     };
     at::parallel_for(strip.begin, strip.end, rows_per_task(4 * job.count), task);

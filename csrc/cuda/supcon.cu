@@ -50,11 +50,11 @@ __device__ W across_block(W value, W neutral, const Combine& combine) {
   return across_warp(lane_index() < blockDim.x / kWarp ? of_warp[lane_index()] : neutral);
 }
 
-// Calls use(k, dot product, pair weight) for this thread's columns of `row`.
+// Calls use(k, dot product, pair weight) for this thread's share of the first `count` columns.
 template <typename W, typename Use>
-__device__ __forceinline__ void visit_pairs(const Supcon& job, int row, const W* dots,
+__device__ __forceinline__ void visit_pairs(const Supcon& job, int row, const W* dots, int count,
                                             const Use& use) {
-  const int count = job.count, words = ceil_div(job.label_count, 32);
+  const int words = ceil_div(job.label_count, 32);
   for (int first = threadIdx.x; first < count; first += kAhead * blockDim.x) {
     int columns[kAhead], deltas[kAhead] = {};
     W values[kAhead];
@@ -99,7 +99,7 @@ __global__ void __launch_bounds__(kSoftmaxThreads)
   const W sharpness = 1 / W(job.temperature);
   RunningSum<W> sum;
   W attraction = 0, positives = 0;
-  visit_pairs(job, row, dots, [&](int, W dot, W weight) {
+  visit_pairs(job, row, dots, job.count, [&](int, W dot, W weight) {
     if (weight != 0) sum.add(dot, fabs(weight), sharpness);
     attraction += weight < 0 ? dot : 0;
     positives += weight < 0 ? 1 : 0;
@@ -109,15 +109,21 @@ __global__ void __launch_bounds__(kSoftmaxThreads)
   const W total = across_block(sum.total * decay((sum.largest - largest) * sharpness), W(0), plus);
   attraction = across_block(attraction - positives * largest, W(0), plus) * sharpness;
   positives = across_block(positives, W(0), plus);
-  if (threadIdx.x == 0) static_cast<RowSums<W>*>(job.sums)[row] = {total, attraction, positives};
-
+  const RowSums<W> sums{total, attraction, positives};
+  if (threadIdx.x == 0) static_cast<RowSums<W>*>(job.sums)[row] = sums;
   if (!job.products) return;
+
+  W* normalizers = static_cast<W*>(strip.normalizers);
+  const auto own = Normalizer<W>::of(largest, sums);
+  if (threadIdx.x == 0) own.store(normalizers + row, job.count);
   U* coefficients = static_cast<U*>(strip.coefficients) + blockIdx.x * strip.pitch;
-  const W per_total = positives > 0 ? kCoefficientGain / total : 0;
-  const W per_positive = positives > 0 ? kCoefficientGain / positives : 0;
-  visit_pairs(job, row, dots, [&](int k, W dot, W weight) {
-    const W share = fabs(weight) * decay(fmin((dot - largest) * sharpness, W(0))) * per_total;
-    coefficients[k] = narrow<U>(weight < 0 ? share - per_positive : share);
+  visit_pairs(job, row, dots, strip.end, [&](int k, W dot, W weight) {
+    const auto share_of = [&](const Normalizer<W>& normalizer) {
+      return normalizer.coefficient(decay(normalizer.logit(dot, sharpness)), weight);
+    };
+    const W mirrored =
+        k < strip.begin ? share_of(Normalizer<W>::load(normalizers + k, job.count)) : 0;
+    coefficients[k] = narrow<U>(share_of(own) + mirrored);
   });
 }
 
