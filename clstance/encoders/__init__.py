@@ -1,9 +1,11 @@
 """Pretrained text encoders: their files, tokenizers, word tables and forward passes."""
 
 import hashlib
-from functools import lru_cache
+import os
 from pathlib import Path
+from weakref import WeakValueDictionary
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
@@ -25,6 +27,7 @@ __all__ = ["Encoder", "Pooling", "Source", "load_encoder", "load_tokenizer", "lo
 
 _WORD_TABLES = ("word_embeddings.weight", "tok_embeddings.weight", "embed_tokens.weight")
 _tokenizers: dict[bytes, Tokenizer] = {}
+_word_tables: WeakValueDictionary[object, Tensor] = WeakValueDictionary()
 
 
 def load_tokenizer(source: Source) -> Tokenizer:
@@ -43,10 +46,16 @@ def load_tokenizer(source: Source) -> Tokenizer:
 def load_word_table(source: Source) -> Tensor:
     """The encoder's word vectors in float32, shared by all who ask: never write to them.
 
-    They are mapped from the file, so only the words that are used take memory.
+    Where its file is mapped, only the words that are used take memory.
     """
-    folder = source.folder()
-    return _word_table(folder, tuple(file.stat().st_mtime_ns for file in weight_files(folder)))
+    files = weight_files(source.folder())
+    key = tuple((file, file.stat().st_mtime_ns) for file in files)
+    if (table := _word_tables.get(key)) is None:
+        found = [t for name, t in _read_weights(files).items() if name.endswith(_WORD_TABLES)]
+        if not found:
+            raise ModelError(f"encoder {source.name!r} has no table of word vectors")
+        table = _word_tables[key] = found[0].to(torch.float32, copy=_may_change(source))
+    return table
 
 
 def load_encoder(source: Source) -> Encoder:
@@ -54,30 +63,39 @@ def load_encoder(source: Source) -> Encoder:
     folder = source.folder()
     config = read_config(folder)
     controls = load_tokenizer(source).controls
-    if not is_bert(config):
-        return PaddedEncoder(folder, controls).eval()
-    words, weights = load_word_table(source), _read_weights(folder)
-    try:
-        return BertEncoder(Shape.of(config), words, weights, controls).eval()
-    except KeyError as error:
-        raise ModelError(f"encoder {source.name!r} has no {error.args[0]}") from error
-    except RuntimeError as error:
-        raise ModelError(f"the weights of {source.name!r} do not fit its config.json") from error
+    encoder: Encoder
+    if is_bert(config):
+        words, weights = load_word_table(source), _read_weights(weight_files(folder))
+        try:
+            encoder = BertEncoder(Shape.of(config), words, weights, controls)
+        except KeyError as error:
+            raise ModelError(f"encoder {source.name!r} has no {error.args[0]}") from error
+        except RuntimeError as error:
+            raise ModelError(
+                f"{source.name!r} has weights that do not fit its config.json"
+            ) from error
+        mapped: list[Tensor] = [*encoder.parameters()]
+    else:
+        encoder = PaddedEncoder(folder, controls)
+        mapped = [*encoder.parameters(), *encoder.buffers()]
+    for tensor in mapped if _may_change(source) else ():
+        tensor.data = tensor.data.clone()
+    return encoder.eval()
 
 
-@lru_cache(maxsize=8)
-def _word_table(folder: Path, modified: tuple[int, ...]) -> Tensor:
-    """`modified` is here so that a folder that has been written again is read again."""
-    for name, tensor in _read_weights(folder).items():
-        if name.endswith(_WORD_TABLES):
-            return tensor.float()
-    raise ModelError(f"the encoder in {folder} has no table of word vectors")
+def _may_change(source: Source) -> bool:
+    """Whether a new model could be copied over these files, which would break what maps them.
+
+    The Hugging Face cache never rewrites a file.
+    """
+    files = weight_files(source.folder())
+    return Path(source.name).is_dir() and any(os.access(file, os.W_OK) for file in files)
 
 
-def _read_weights(folder: Path) -> dict[str, Tensor]:
+def _read_weights(files: list[Path]) -> dict[str, Tensor]:
     """All tensors, mapped copy-on-write, under the names that a bare encoder has today."""
     weights = {}
-    for file in weight_files(folder):
+    for file in files:
         try:
             stored = load_file(file)
         except (OSError, SafetensorError) as error:

@@ -23,7 +23,7 @@ from clstance.text.ragged import Ragged
 from clstance.text.tokenizer import Controls
 from clstance_ext.encoder import add_layer_norm, linear_gelu, span_means
 
-_LAYER_NAMES = {
+LAYER_NAMES = {
     "attention_out": "attention.output.dense",
     "attention_norm": "attention.output.LayerNorm",
     "expand": "intermediate.dense",
@@ -126,7 +126,7 @@ class BertEncoder(Encoder):
             prefix = f"encoder.layer.{index}"
             parts = [f"{prefix}.attention.self.{part}" for part in ("query", "key", "value")]
             _assign(layer.get_submodule("qkv"), weights, *parts)
-            for ours, theirs in _LAYER_NAMES.items():
+            for ours, theirs in LAYER_NAMES.items():
                 _assign(layer.get_submodule(ours), weights, f"{prefix}.{theirs}")
 
     @property

@@ -36,7 +36,7 @@ class WordVectors:
         """Opens what `save` wrote, or merges `.vec` files: the first to have a word keeps it."""
         if paths[0].suffix == ".safetensors":
             with safe_open(paths[0], "pt") as file:
-                table, words = file.get_tensor("table"), file.get_tensor("words")
+                table, words = file.get_tensor("table").clone(), file.get_tensor("words")
             return cls(json.loads(words.numpy().tobytes()), table)
         vectors: dict[str, np.ndarray] = {}
         for path in paths:

@@ -115,3 +115,11 @@ def test_a_missing_or_damaged_file_is_named(bert_source, tmp_path, name):
     (tmp_path / name).unlink()
     with pytest.raises(ModelError, match=name):
         load_encoder(Source(name=str(tmp_path)))
+
+
+def test_an_encoder_outlives_its_files_being_overwritten(source, make_rows, tmp_path):
+    source.copy_to(tmp_path)
+    encoder, tokens = load_encoder(Source(name=str(tmp_path))), make_rows(source)
+    before, weights = encoder(tokens, "mean"), tmp_path / "model.safetensors"
+    weights.write_bytes(bytes(weights.stat().st_size))
+    assert torch.equal(encoder(tokens, "mean"), before)
