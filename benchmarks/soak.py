@@ -3,7 +3,8 @@
 Unary calls arrive at three times the measured capacity, whatever the replies do, beside streams.
 Some calls are cancelled or have a 1 ms deadline, some items are bad, and the model's folder is
 swapped between two versions and a broken one, with a SIGHUP each time. The models are the tests'
-tiny ones, so that the server's own code takes as much of the load as it can.
+tiny ones, so that the server's own code takes as much of the load as it can. The cache is off,
+or these few texts would never reach the model.
 """
 
 import argparse
@@ -207,7 +208,10 @@ def main() -> None:
         folders, live = write_models(Path(scratch)), Path(scratch, "live")
         live.symlink_to(folders[0])
         with running_server(
-            f"--model=live={live}", f"--device={options.device}", "--precision=float32"
+            f"--model=live={live}",
+            f"--device={options.device}",
+            "--precision=float32",
+            "--cache-bytes=0",
         ) as server:
             run = asyncio.run(soak(server, folders, live, minutes))
     sys.exit(0 if report(run) else 1)

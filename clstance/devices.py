@@ -20,7 +20,7 @@ def find_device(name: str | torch.device) -> torch.device:
 def limit_threads() -> int:
     """Holds torch's threads to a container's CPU quota, where it would count the host's cores."""
     if torch.get_num_threads() > 1:
-        import joblib
+        import loky  # joblib's own count is 1 on a read-only file system
 
-        torch.set_num_threads(min(torch.get_num_threads(), joblib.cpu_count()))
+        torch.set_num_threads(min(torch.get_num_threads(), loky.cpu_count()))
     return torch.get_num_threads()

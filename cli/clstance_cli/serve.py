@@ -41,8 +41,11 @@ def serve(
         str, _flag("device", "auto, cpu, cuda, or a list such as cuda:0,cuda:1 for a replica each.")
     ] = Settings.device,
     precision: Annotated[
-        str, _flag("precision", "auto, float32, bfloat16 or float16.")
+        str, _flag("precision", "auto, float32, float16, bfloat16, int16 or int8.")
     ] = Settings.precision,
+    cache_bytes: Annotated[
+        int, _flag("cache-bytes", "Each model's memory of recent texts.", min=0, metavar="N")
+    ] = Settings.cache_bytes,
     metrics_port: Annotated[
         int | None,
         _flag("metrics-port", "Serve Prometheus metrics here.", min=0, max=65535, metavar="PORT"),

@@ -3,9 +3,11 @@
 import asyncio
 import gc
 import logging
+import sys
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -80,17 +82,34 @@ class Models:
 
     async def load(self) -> int:
         """Loads and warms up every model. Returns the number of threads that they compute on."""
-        threads = await asyncio.to_thread(_limit_threads)
+        threads = await asyncio.to_thread(self._start_threads)
+        for name in self._sources:
+            self._install(await asyncio.to_thread(self._open, name))
+        return threads
+
+    def _start_threads(self) -> int:
+        import torch  # not before now, so that the port and its health service open at once
+
+        from clstance.devices import find_device, limit_threads
+
+        threads = limit_threads()
         helpers = min(max(1, threads // 4), 4)
         prepare = Stage("prepare", max(2, helpers), self._on_death)
         prepare_long = Stage("prepare-long", helpers, self._on_death)
         for name in self._settings.device.split(","):
-            device = Stage(name.strip(), 1, self._on_death)
-            self._routes.append(Stages(prepare, prepare_long, device))
-            self._loads[device] = 0
+            device = find_device(name.strip())
+            if device.type == "cuda":
+                # One thread packs a batch or reads its results while the other's batch computes.
+                stage = Stage(
+                    str(device), 2, self._on_death, partial(torch.cuda.set_device, device)
+                )
+                # They give up the interpreter at every launch, and would wait 5 ms to get it back.
+                sys.setswitchinterval(0.0005)
+            else:
+                stage = Stage(str(device), 1, self._on_death)
+            self._routes.append(Stages(prepare, prepare_long, stage))
+            self._loads[stage] = 0
         self.stages = [prepare, prepare_long, *self._loads]
-        for name in self._sources:
-            self._install(await asyncio.to_thread(self._open, name))
         return threads
 
     async def reload(self) -> None:
@@ -129,7 +148,9 @@ class Models:
         limits = Limits(settings.claim_chars, settings.document_chars)
         replicas: list[Replica] = []
         for stages in self._routes:
-            predictor = clstance.load(source, stages.device.name, settings.precision, limits)
+            predictor = clstance.load(
+                source, stages.device.name, settings.precision, limits, settings.cache_bytes
+            )
             if old and predictor.task != old.task:
                 raise ModelError(f"{source} now holds a {predictor.task} model")
             if replicas and predictor.version != replicas[0].predictor.version:
@@ -158,25 +179,12 @@ def _sources(settings: Settings) -> dict[str, str]:
     return sources
 
 
-def _limit_threads() -> int:
-    # torch counts the host's cores, however small a container's CPU quota is.
-    import loky
-    import torch
-
-    torch.set_num_threads(min(torch.get_num_threads(), loky.cpu_count()))
-    return torch.get_num_threads()
-
-
 def _warm_up(predictor: "Predictor", device: Stage) -> None:
-    """Warms up on the thread that will run the model, as thread pools and handles are its own."""
-    import torch
-
+    """Warms up on a thread that will run the model, as thread pools and handles are its own."""
     done: Future[None] = Future()
 
     def chore() -> None:
         try:
-            if predictor.device.type == "cuda" and predictor.device.index is not None:
-                torch.cuda.set_device(predictor.device)
             predictor.warm_up()
         except Exception as error:
             done.set_exception(error)

@@ -1,6 +1,6 @@
 """One copy of a model on one device, and the two stages that its work goes through.
 
-Text is prepared on shared threads. Each job then waits for the device's own thread, which runs
+Text is prepared on shared threads. Each job then waits for the device's own threads, which run
 batches across callers. Only finished pieces return to the event loop.
 """
 
@@ -49,7 +49,7 @@ class Replica:
         self._batch_tokens = metrics.BATCH_TOKENS.labels(name)
         self._cache_hits = metrics.CACHE_HITS.labels(name)
         self._hits_counted = predictor.cache_hits
-        self._hits_lock = threading.Lock()
+        self._lock = threading.Lock()
 
     def submit(self, piece: Piece, max_evidence: int) -> None:
         long = piece.cost.bytes > LONG_ITEM_BYTES * len(piece.items)
@@ -77,26 +77,27 @@ class Replica:
         metrics.PREPARE_SECONDS.observe(time.perf_counter() - started)
 
     def process(self, batch: list[Entry]) -> None:
-        """Runs one batch, on the device's thread."""
+        """Runs one batch, on a thread of the device."""
         started = time.monotonic()
         live = [(entry, jobs[entry.position]) for entry in batch if (jobs := entry.piece.jobs)]
         # If warming up fails too, the fault is the device's and not an item's: this thread then
         # dies, and the server with it.
         results = _isolate(self.predictor.run, [job for _, job in live], self.predictor.warm_up)
         finished = []
-        for (entry, _), result in zip(live, results, strict=True):
-            piece = entry.piece
-            piece.results[entry.position] = result or self._failure()
-            piece.unfinished -= 1
-            if not piece.unfinished:
-                finished.append(piece)
+        with self._lock:  # a piece's other jobs may be in the other thread's batch
+            for (entry, _), result in zip(live, results, strict=True):
+                piece = entry.piece
+                piece.results[entry.position] = result or self._failure()
+                piece.unfinished -= 1
+                if not piece.unfinished:
+                    finished.append(piece)
         self._deliver(finished)
         metrics.RUN_SECONDS.observe(time.monotonic() - started)
         metrics.WAIT_SECONDS.observe(started - batch[0].queued_at)
         self._batch_tokens.observe(sum(entry.cost for entry, _ in live))
 
     def _deliver(self, pieces: list[Piece]) -> None:
-        with self._hits_lock:
+        with self._lock:
             if hits := self.predictor.cache_hits - self._hits_counted:
                 self._hits_counted += hits
                 self._cache_hits.inc(hits)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from clstance.cache import DEFAULT_CACHE_BYTES
 from clstance.items import Limits
 
 MIB = 1 << 20
@@ -18,6 +19,7 @@ class Settings:
     model: Sequence[str] | None = None
     device: str = "auto"
     precision: str = "auto"
+    cache_bytes: int = DEFAULT_CACHE_BYTES
 
     tls_cert: Path | None = None
     tls_key: Path | None = None

@@ -37,9 +37,15 @@ class Lane(Protocol):
 
 
 class Stage:
-    def __init__(self, name: str, threads: int, on_death: Callable[[BaseException], None]) -> None:
+    def __init__(
+        self,
+        name: str,
+        threads: int,
+        on_death: Callable[[BaseException], None],
+        on_start: Callable[[], None] = lambda: None,
+    ) -> None:
         self.name = name
-        self._on_death = on_death
+        self._on_start, self._on_death = on_start, on_death
         self._lanes: dict[Lane, list[Entry]] = {}
         self._chores: list[Callable[[], None]] = []
         self._clock = 0.0
@@ -73,6 +79,7 @@ class Stage:
 
     def _work(self, number: int) -> None:
         try:
+            self._on_start()
             while True:
                 step = self._next_step()
                 self._busy_since[number] = time.monotonic()

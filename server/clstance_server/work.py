@@ -34,8 +34,8 @@ class Call:
 class Piece:
     """Some consecutive items of one message, which are prepared together and answered together.
 
-    The event loop makes and finishes it. In between it belongs to one thread at a time, except
-    that the loop may `clear` it: a thread therefore reads each list once, and checks it.
+    The event loop makes and finishes it. While other threads work on it the loop may `clear`
+    it, so they read each list once, and check it.
     """
 
     def __init__(

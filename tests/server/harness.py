@@ -59,7 +59,9 @@ class Server:
         for name in "log", "batches":
             (folder / name).touch()
         arguments = ["--port", port, "--metrics-port", 0, "--device", "cpu", *arguments]
-        environment = {"CLSTANCE_PRECISION": "float32", **(environment or {})}
+        # With no cache, a repeated item reaches the model and its injected faults again.
+        defaults = {"CLSTANCE_PRECISION": "float32", "CLSTANCE_CACHE_BYTES": "0"}
+        environment = defaults | (environment or {})
         self.process = _PROCESSES.Process(
             target=launch, args=(folder, list(map(str, arguments)), environment), daemon=True
         )

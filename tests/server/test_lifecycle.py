@@ -94,7 +94,7 @@ def test_sighup_replaces_a_model_without_dropping_a_call(
     start, tmp_path, tiny_encoder, reader_folder, framing_folder, reader
 ):
     folder = shutil.copytree(reader_folder, tmp_path / "live")
-    server = start(model=f"news={folder}").ready()
+    server = start("--cache-bytes", 1 << 20, model=f"news={folder}").ready()
     inbox, request = queue.Queue(), stance_request(CLAIM)
     stream = server.stub.StreamStance(iter(inbox.get, None))
     inbox.put(request)
@@ -107,6 +107,7 @@ def test_sighup_replaces_a_model_without_dropping_a_call(
     server.reload()
     assert ["weights" in e["message"] for e in server.events("reload_failed")] == [True, False]
     assert server.stub.PredictStance(request) == old
+    assert server.metric("clstance_cache_hits_total", model="news")
 
     shutil.rmtree(folder)
     write_model(tiny_model("reader", tiny_encoder, seed=1), folder)
