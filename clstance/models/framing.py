@@ -1,6 +1,5 @@
 """The framing system of Liao, Lai and Nakov (2023): one encoder for the title and the body."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,8 +20,7 @@ _CHARS_PER_TOKEN = 12
 
 @dataclass(eq=False, slots=True)
 class ArticleFeatures:
-    title: list[np.ndarray]  # at most one window
-    body: list[np.ndarray]
+    parts: list[np.ndarray]  # the title's tokens and the body's, without the one that is empty
     tokens: int
     truncated: bool
 
@@ -40,42 +38,55 @@ class Framer(Model[FramingConfig, ArticleFeatures]):
             texts = [("", f"{title}\n\n{body}") for title, body in texts]
         distinct = list(dict.fromkeys(texts))
         limit = _CHARS_PER_TOKEN * self.config.max_tokens * self.config.max_windows
-        tokens = self.tokenizer.encode(self._spelt(t[:limit] for both in distinct for t in both))
+        rows = iter(self.tokenizer.encode(self._spelt(t[:limit] for two in distinct for t in two)))
         features = {
-            both: self._features(tokens[2 * i], tokens[2 * i + 1], max(map(len, both)) > limit)
-            for i, both in enumerate(distinct)
+            both: self._features(title, body, max(map(len, both)) > limit)
+            for both, title, body in zip(distinct, rows, rows, strict=True)
         }
         return [features[both] for both in texts]
+
+    @property
+    def _room(self) -> int:
+        return self.config.max_tokens - self.tokenizer.single_overhead
 
     def _features(
         self, title: np.ndarray, body: np.ndarray, clipped: bool
     ) -> ArticleFeatures | InputError:
-        if not len(title) and not len(body):
+        room, parts, tokens, truncated = self._room, [], 0, clipped
+        for ids, most in (title, room), (body, room * self.config.max_windows):
+            if length := min(ids.size, most):
+                parts.append(ids[:length])
+                tokens += length + -(-length // room) * self.tokenizer.single_overhead
+                truncated |= ids.size > most
+        if not parts:
             return InputError("the article has no characters that the model can read")
-        room = self.config.max_tokens - self.tokenizer.single_overhead
-        body_room = room * self.config.max_windows
-        titles, bodies = self._windows(title[:room], room), self._windows(body[:body_room], room)
-        truncated = clipped or len(title) > room or len(body) > body_room
-        return ArticleFeatures(titles, bodies, sum(map(len, titles + bodies)), truncated)
+        return ArticleFeatures(parts, tokens, truncated)
 
-    def _windows(self, ids: np.ndarray, room: int) -> list[np.ndarray]:
-        """Windows of equal length, so that their plain mean weighs every token alike."""
-        count = math.ceil(len(ids) / room)
-        bounds = [len(ids) * index // max(count, 1) for index in range(count + 1)]
-        return [self.tokenizer.single(ids[bounds[i] : bounds[i + 1]]) for i in range(count)]
+    def _windows(self, parts: Ragged) -> tuple[Ragged, np.ndarray]:
+        """Each part's windows, and how many it has.
+
+        They are of equal length, so that their plain mean weighs every token alike.
+        """
+        lengths = parts.lengths
+        counts = -(-lengths // self._room)
+        part = np.arange(len(parts)).repeat(counts)
+        window = np.arange(len(part)) - (counts.cumsum() - counts)[part]
+        starts = parts.offsets[part] + lengths[part] * window // counts[part]
+        windows = Ragged(parts.values, np.concatenate([starts, parts.offsets[-1:]]))
+        return self.tokenizer.singles(windows), counts
 
     def represent(self, features: Sequence[ArticleFeatures]) -> Tensor:
-        parts: list[list[np.ndarray]] = []
+        parts: list[np.ndarray] = []
         halves = {}
         for article in dict.fromkeys(features):
             first = len(parts)
-            parts += filter(None, (article.title, article.body))
+            parts += article.parts
             # Where the title or the body is missing, the other stands for both.
             halves[article] = [first] if self.config.one_input else [first, len(parts) - 1]
-        windows = Ragged.of([window for part in parts for window in part])
+        windows, counts = self._windows(Ragged.of(parts))
+        rows = [row for article in features for row in halves[article]]
+        both = self._move(np.concatenate([counts, rows]))
         vectors = self.encoder(windows, self.config.pooling)
         # A mean, not a maximum: a long article would otherwise collect every frame.
-        lengths = self._move(np.array([len(part) for part in parts]))
-        means = torch.segment_reduce(vectors, "mean", lengths=lengths, unsafe=True)
-        rows = self._move(np.ravel([halves[article] for article in features]))
-        return means.index_select(0, rows).view(len(features), -1)
+        means = torch.segment_reduce(vectors, "mean", lengths=both[: len(parts)], unsafe=True)
+        return means.index_select(0, both[len(parts) :]).view(len(features), -1)

@@ -19,12 +19,17 @@ class FramingPredictor(Predictor[FramingResult]):
     def _result(self, job: Job[FramingResult], row: list[float]) -> FramingResult:
         if not math.isfinite(sum(row)):
             return FramingResult(error=NOT_FINITE)
-        config = self.model.config
-        threshold = config.thresholds.get(language_code(job.item.language), config.threshold)
+        threshold = self._threshold(job)
         probabilities = dict(zip(self.labels, row, strict=True))
-        frames = [label for label in self.labels if probabilities[label] >= threshold]
+        frames = [label for label, probability in probabilities.items() if probability >= threshold]
         frames.sort(key=probabilities.__getitem__, reverse=True)
         return FramingResult(frames, probabilities, job.features.truncated)
+
+    def _threshold(self, job: Job[FramingResult]) -> float:
+        config = self.model.config
+        if not config.thresholds:
+            return config.threshold
+        return config.thresholds.get(language_code(job.item.language), config.threshold)
 
     def _copy(self, result: FramingResult) -> FramingResult:
         return FramingResult([*result.frames], {**result.probabilities}, result.truncated)

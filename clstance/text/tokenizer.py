@@ -43,6 +43,16 @@ class Tokenizer(ABC):
     def single(self, ids: np.ndarray) -> np.ndarray:
         return np.concatenate((self._before, ids, self._after), dtype=np.int32, casting="unsafe")
 
+    def singles(self, texts: Ragged) -> Ragged:
+        """`single` of every row."""
+        offsets = texts.offsets + self.single_overhead * np.arange(len(texts.offsets))
+        before = offsets[:-1, None] + np.arange(len(self._before))
+        after = offsets[1:, None] + np.arange(-len(self._after), 0)
+        is_text, values = np.ones(offsets[-1], bool), np.empty(offsets[-1], np.int32)
+        is_text[before] = is_text[after] = False
+        values[before], values[after], values[is_text] = self._before, self._after, texts.values
+        return Ragged(values, offsets)
+
     def pair(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         parts = (self._before, first, self._between, second, self._after)
         return np.concatenate(parts, dtype=np.int32, casting="unsafe")

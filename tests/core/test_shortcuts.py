@@ -1,5 +1,6 @@
 """Caches, the compiled ranker and blocks of pairs must not change an answer."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 import clstance
 from clstance.cache import Cache
 from clstance.predictors import blocks, predictor_for
+from clstance.text.ragged import Ragged
 from tests.tiny import WORDS, tiny_model
 
 RANDOM = np.random.default_rng(0)
@@ -112,3 +114,17 @@ def test_crossing_equals_predicting_each_pair(tiny_encoder, kind, monkeypatch):
 def test_crossing_nothing_readable(memnet_folder, claims, documents):
     results = list(clstance.load(memnet_folder).cross(claims, documents))
     assert [bool(result.error) for *_, result in results] == [True] * len(claims) * len(documents)
+
+
+@given(st.lists(st.integers(1, 300), min_size=1, max_size=4))
+def test_windows_are_even_and_hold_each_token_once(tiny_encoder, lengths):
+    framer = tiny_model("framing", tiny_encoder)
+    parts = [np.arange(length) + 4 for length in lengths]
+    windows, counts = framer._windows(Ragged.of(parts))
+    rows = iter(windows)
+    for part, count in zip(parts, counts, strict=True):
+        own = [next(rows) for _ in range(count)]
+        assert count == math.ceil(len(part) / 62)
+        assert np.ptp([len(window) for window in own]) <= 1
+        assert all((window[0], window[-1]) == (0, 2) for window in own)
+        assert np.array_equal(np.concatenate([window[1:-1] for window in own]), part)
