@@ -103,6 +103,9 @@ def test_sighup_replaces_a_model_without_dropping_a_call(
 
     (folder / "weights.safetensors").write_bytes(b"half a file")
     server.reload()
+    for path in (folder / "encoder").iterdir():
+        path.write_bytes(b"")  # in place, as `cp` does, which would crash a model that maps it
+    assert server.stub.PredictStance(request) == old
     shutil.copytree(framing_folder, folder, dirs_exist_ok=True)
     server.reload()
     assert ["weights" in e["message"] for e in server.events("reload_failed")] == [True, False]
