@@ -41,7 +41,14 @@ def running_server(*flags: str) -> Iterator[RunningServer]:
             server = RunningServer(process, event["address"], event["metrics_port"], [])
             reader = threading.Thread(target=lambda: [server.log.append(e) for e in events])
             reader.start()
-            yield server
+            try:
+                yield server
+            except Exception as error:
+                process.terminate()
+                reader.join()
+                last = "\n".join(map(str, server.log[-40:]))
+                error.add_note(f"The server's exit status was {process.wait()}, after:\n{last}")
+                raise
         finally:
             process.terminate()
         reader.join()
