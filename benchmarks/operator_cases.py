@@ -69,7 +69,7 @@ def plain_hops(
     p = t * scores(claim_lstm, matrix_lstm, passage_lstm).view_as(t)
     updated = p.view(-1, 1) * passage_cnn
     q = scores(claim_cnn, matrix_cnn, updated).view_as(t)
-    summary = torch.stack([part for s in (t, p, q) for part in (s.amax(1), s.mean(1))], 1)
+    summary = torch.stack([part for s in (t, p, q) for part in (s.max(1).values, s.mean(1))], 1)
     return torch.cat([updated.unflatten(0, t.shape).mean(1), summary], 1), q.flatten()
 
 

@@ -10,7 +10,8 @@ import os
 import re
 import statistics
 import time
-from concurrent.futures import ProcessPoolExecutor
+import warnings
+from concurrent.futures import ProcessPoolExecutor, wait
 from pathlib import Path
 
 import torch
@@ -50,6 +51,7 @@ def steps_of(case: Case, device: str, rivals: bool) -> dict:
         return steps
     compile_plain = functools.partial(torch.compile, problem.plain, fullgraph=True, dynamic=False)
     torch.compiler.config.recompile_limit = 64
+    warnings.filterwarnings("ignore", "TensorFloat32")  # neither side is allowed it
     steps[EAGER] = functools.partial(step, problem.plain, *problem.constants)
     steps[COMPILED] = functools.partial(step, compile_plain(), *problem.constants)
     if device == "cuda" and case.pairs <= MOST_PAIRS_FOR_GRAPHS:
@@ -60,15 +62,20 @@ def steps_of(case: Case, device: str, rivals: bool) -> dict:
 
 
 def warm_up(case: Case, device: str, rivals: bool) -> None:
-    """Compiles the rivals, and checks that they compute what we do."""
     steps = steps_of(case, device, rivals)
     for name in steps.keys() & {COMPILED, GRAPHS}:
         for _ in range(3):
-            theirs = steps[name]()[0].float().clone()
-        ours = steps[OURS]()[0].float()
-        # In half precision, rounding moves some hinges and maxima to the other side.
-        assert (ours - theirs).norm() <= 0.2 * theirs.norm(), f"{case.name}: {name} differs"
+            steps[name]()
     torch.cuda.empty_cache()
+
+
+def disagreements(steps: dict) -> dict:
+    """The rivals whose first gradient is far from ours, and by what share of its length."""
+    ours = steps[OURS]()[0].float()
+    rivals = steps.keys() & {EAGER, COMPILED, GRAPHS}
+    shares = {name: float((steps[name]()[0] - ours).norm() / ours.norm()) for name in rivals}
+    # In half precision, rounding moves some hinges and maxima to the other side.
+    return {name: share for name, share in shares.items() if not share <= 0.2}
 
 
 def seconds_per_step(step, repeats: int, device: str) -> float:
@@ -108,6 +115,7 @@ def measure(case: Case, device: str, rivals: bool) -> dict:
     row = {
         "name": case.name,
         "plot": [case.operator.__name__, case.sizes[0]] if case.plotted else None,
+        "disagreements": disagreements(steps),
         "seconds": {name: statistics.median(each) for name, each in times.items()},
         "bytes": {name: peak_bytes(steps[name], device) for name in steps.keys() - {GRAPHS}},
     }
@@ -123,10 +131,13 @@ def measure_all(cases: list[Case], device: str, rivals: bool):
     context = multiprocessing.get_context("spawn")
     workers = [ProcessPoolExecutor(1, context) for _ in range(count)]
     jobs = list(zip(itertools.cycle(workers), cases))
-    for warming in [worker.submit(warm_up, case, device, rivals) for worker, case in jobs]:
-        warming.result()
+    wait([worker.submit(warm_up, case, device, rivals) for worker, case in jobs])
     for worker, case in jobs:
-        row = worker.submit(measure, case, device, rivals).result()
+        try:
+            row = worker.submit(measure, case, device, rivals).result()
+        except Exception as error:
+            print(f"| {case.name} | failed: {error!r:.200} | | | | |", flush=True)
+            continue
         if GRAPHS in row["seconds"]:
             row["seconds"]["compiled without CUDA graphs"] = row["seconds"][COMPILED]
             row["seconds"][COMPILED] = min(row["seconds"][name] for name in (COMPILED, GRAPHS))
@@ -143,6 +154,8 @@ def table_line(row: dict) -> str:
 
     rivals = [row["seconds"][name] for name in (EAGER, COMPILED) if name in row["seconds"]]
     ratio = f"{min(rivals) / row['seconds'][OURS]:.1f}×" if rivals else ""
+    for name, share in row["disagreements"].items():
+        ratio += f" ({name} differs by {share:.0%})"
     cells = [row["name"].replace(" x ", " × "), ratio, *map(cell, (OURS, COMPILED, EAGER, LIBRARY))]
     return "| " + " | ".join(cells) + " |"
 
@@ -197,6 +210,8 @@ def main() -> None:
             options.json.write_text(json.dumps({"title": title, "rows": rows}, indent=1))
     if options.plot:
         plot(rows, title, options.plot)
+    if len(rows) < len(cases) or any(row["disagreements"] for row in rows):
+        raise SystemExit("Some rows failed, or their contenders computed different gradients.")
 
 
 if __name__ == "__main__":
