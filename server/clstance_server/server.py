@@ -22,6 +22,8 @@ from clstance_server.service import Service
 from clstance_server.settings import Settings
 from clstance_server.standard import Health, add_standard_services
 
+PENDING_CALLS = 20_000
+
 
 def run(settings: Settings) -> NoReturn:
     """Serves until a signal or a failure ends the process. Raises if it cannot start."""
@@ -55,6 +57,10 @@ class Server:
             options=[
                 ("grpc.so_reuseport", 0),  # or a second server would silently share the port
                 ("grpc.max_receive_message_length", settings.message_bytes),
+                # gRPC cancels, with no reason given, the calls that wait for the event loop beyond
+                # this number. Its own 1,000 is a mere burst, which admission should answer.
+                ("grpc.server.max_pending_requests", PENDING_CALLS),
+                ("grpc.server.max_pending_requests_hard_limit", PENDING_CALLS),
                 # Clients look for new replicas only when a connection ends. Open calls go on.
                 ("grpc.max_connection_age_ms", int(settings.connection_seconds * 1000)),
                 # Pings free the streams of clients that have vanished, and clients may ping too.

@@ -1,6 +1,7 @@
 """Large messages, full queues, deadlines and fairness."""
 
 import queue
+import signal
 import threading
 import time
 
@@ -137,6 +138,15 @@ def test_a_full_server_refuses_at_once_and_answers_all_that_it_accepted(small):
     answered = [call.result().results for call in calls if not call.exception()]
     assert len(answered) >= 5
     assert all(len(results) == 4 and all(r.stance for r in results) for results in answered)
+
+
+def test_no_call_of_a_burst_is_cancelled(small):
+    small.signal(signal.SIGSTOP)  # so that they all arrive at once
+    try:
+        calls = [small.stub.PredictStance.future(stance_request()) for _ in range(3500)]
+    finally:
+        small.signal(signal.SIGCONT)
+    assert {call.code().name for call in calls} == {"OK"}
 
 
 def test_a_bulk_stream_is_slowed_and_a_single_call_goes_first(small):
