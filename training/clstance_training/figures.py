@@ -47,7 +47,7 @@ def line_charts(charts: Mapping[str, Curves], across: str) -> str:
                     axes.plot(*np.array(points).T, style, color=f"C{index}", label=name)
             axes.set(title=title, xlabel=across)
             axes.grid(alpha=0.25)
-            axes.legend(fontsize=8, frameon=False)
+            axes.legend(fontsize=8)
     return _address(svg)
 
 

@@ -54,16 +54,22 @@ class Stepper:
         groups: dict[tuple[float, float], list[nn.Parameter]] = {}
         for name, parameter in self.objective.named_parameters():
             if parameter.requires_grad:
-                in_encoder = name.split(".")[1] == "encoder"
-                rate = (
-                    self.recipe.encoder_learning_rate if in_encoder else self.recipe.learning_rate
-                )
+                rate = self._full_rate(name.split(".")[1], parameter)
                 decay = self.recipe.weight_decay if parameter.ndim > 1 else 0.0
                 groups.setdefault((rate, decay), []).append(parameter)
         return [
             {"params": parameters, "lr": rate, "full_lr": rate, "weight_decay": decay}
             for (rate, decay), parameters in groups.items()
         ]
+
+    def _full_rate(self, part: str, parameter: nn.Parameter) -> float:
+        if part == "encoder":
+            return self.recipe.encoder_learning_rate
+        # Adam moves all entries of a bilinear matrix at once, and the vectors on its two sides are
+        # mostly positive: at the full rate, one step changes a score by several times its size.
+        if part in ("lstm_matrix", "cnn_matrix"):
+            return self.recipe.learning_rate / len(parameter)
+        return self.recipe.learning_rate
 
     def autocast(self) -> AbstractContextManager[Any]:
         precision = self.recipe.precision
