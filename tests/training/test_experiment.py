@@ -15,14 +15,16 @@ ARTICLES = {"train": str(EXAMPLES / "framing.jsonl"), "dev": [], "test": []}
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("recipes/papers/*.toml")), ids=lambda p: p.stem)
-def test_every_regime_and_ablation_runs_on_the_examples(path, tiny_encoder, tmp_path):
+def test_every_regime_and_ablation_runs_on_the_examples(path, reader_folder, tmp_path):
     recipe = read_recipe(path)
     kind = recipe.model["kind"]
     task, data = ("framing", ARTICLES) if kind == "framing" else ("stance", PAIRS)
     for own in recipe.variants.values():
         if "pretrain_steps" in own:
             own["pretrain_steps"] = 1
-    model = {"encoder": str(tiny_encoder), **SETTINGS[kind][1]}
+        if "init" in own:
+            own["init"] = str(reader_folder)
+    model = {"encoder": str(reader_folder / "encoder"), **SETTINGS[kind][1]}
     small = {**QUICK, "steps": 2, "folds": 0, "seeds": 1, "model": model, "data": data}
     rows = run_experiment(recipe.overridden(small), task, tmp_path, ReadOptions())
     assert [*rows] == [*recipe.variants]

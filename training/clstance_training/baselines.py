@@ -20,6 +20,8 @@ from clstance_training.recipe import Recipe
 from clstance_training.splits import Sets
 from clstance_training.starting import starting_model
 
+_VOCABULARY_SETTINGS = {"encoder", "vector_files", "fold_spelling"}
+
 Answers = Callable[[Sequence[Example]], list[StanceResult]]
 
 
@@ -54,7 +56,7 @@ def _fit_tfidf(
 ) -> Answers:
     """A logistic regression on the maximum and mean of the cosines that gate the memory network,
     with the decision rule tuned on dev as the networks' is."""
-    own = {key: recipe.model[key] for key in ("encoder", "vector_files") if key in recipe.model}
+    own = {key: value for key, value in recipe.model.items() if key in _VOCABULARY_SETTINGS}
     memnet = starting_model(Recipe(model={"kind": "memnet", **own}), "stance", training)
     memnet.count_words([example.item for example in training])
 

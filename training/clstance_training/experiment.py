@@ -96,7 +96,7 @@ def run_experiment(
     variants = {name: recipe.variant(name) for name in recipe.variants} or {"runs": recipe}
     for name in set(only) - set(variants):
         raise InputError(f"--only {name}: the recipe's variants are {', '.join(variants)}")
-    jobs = []
+    jobs: list[Job] = []
     for name in dict.fromkeys(only or variants):
         _check_model(variants[name], task)
         jobs += _jobs(name, variants[name], task, output, options, overwrite, processes > 1)

@@ -67,7 +67,8 @@ def embedding_map(vectors: np.ndarray, colourings: Mapping[str, Sequence[str]]) 
             )
             for place in np.unique(places):
                 name = [*common, "others"][place][:30]
-                axes.scatter(*points[places == place].T, s=14, alpha=0.7, linewidths=0, label=name)
+                x, y = points[places == place].T
+                axes.scatter(x, y, s=14, alpha=0.7, linewidths=0, label=name)
             axes.set(title=title, xticks=[], yticks=[])
             axes.legend(
                 fontsize=8, frameon=False, ncols=2, loc="upper center", bbox_to_anchor=(0.5, 0)

@@ -146,7 +146,7 @@ def _apart(examples: Sequence[Example], held: np.ndarray) -> Split:
         scale = float((side & unrelated).sum() / max((side & unrelated & stays).sum(), 1))
         return [
             replace(examples[i], weight=examples[i].weight * scale) if unrelated[i] else examples[i]
-            for i in np.flatnonzero(side & stays)
+            for i in np.flatnonzero(side & stays).tolist()
         ]
 
     return side_of(~held), side_of(held)
