@@ -45,6 +45,9 @@ class BaseConfig(BaseModel):
     # Calibration: probabilities come from logits / temperature + offsets.
     temperature: PositiveFloat = 1.0
     offsets: list[float] = []
+    # Lets a CPU use `mixed` precision by default. Set it only after measuring: int8 suits MiniLM,
+    # but not XLM-R base.
+    tolerates_int8: bool = False
 
     @model_validator(mode="after")
     def _labels_fit(self) -> Self:

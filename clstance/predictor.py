@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import torch
 
 from clstance.cache import Cache
+from clstance.encoders.base import roughly
 from clstance.errors import ClstanceError, InputError
 from clstance.items import Article, FramingResult, ItemError, Limits, Pair, StanceResult, Task
 from clstance.models import Model
@@ -53,6 +54,7 @@ class Predictor(ABC, Generic[ResultT]):
         self.labels: tuple[str, ...] = model.config.labels
         self.device = model.device
         self.batch_tokens = 65_536 if self.device.type == "cuda" else 2_048
+        self._is_mixed = model.has_encoder and model.encoder.precision == "mixed"
         # Two caches, so that a flood of pairs cannot push out the texts that they are made of.
         self._results = Cache(cache_bytes // 2)
         model.cache = Cache(cache_bytes // 2)
@@ -170,18 +172,35 @@ class Predictor(ABC, Generic[ResultT]):
     def _run_batch(self, jobs: list[Job[ResultT]]) -> list[ResultT]:
         try:
             with torch.inference_mode():
-                return self._answer(jobs)
+                return self._answer_mixed(jobs) if self._is_mixed else self._answer(jobs)
         except (torch.OutOfMemoryError, MemoryError):
             pass  # Retried outside this block, whose traceback keeps the failed tensors alive.
         if len(jobs) == 1:
             return [self.result_type(error=_OUT_OF_MEMORY)]
         return self._run_batch(jobs[: len(jobs) // 2]) + self._run_batch(jobs[len(jobs) // 2 :])
 
+    def _answer_mixed(self, jobs: list[Job[ResultT]]) -> list[ResultT]:
+        """Answers in int8, and again in int16 where its error could have changed the decision."""
+        with roughly():
+            results = self._answer(jobs)
+        close = [
+            index
+            for index, (job, result) in enumerate(zip(jobs, results, strict=True))
+            if not result.error and self._is_close_call(job, result)
+        ]
+        again = self._answer([jobs[index] for index in close]) if close else []
+        for index, result in zip(close, again, strict=True):
+            results[index] = result
+        return results
+
     def _without_model(self, job: Job[ResultT]) -> ResultT | None:
         return None
 
     @abstractmethod
     def _answer(self, jobs: list[Job[ResultT]]) -> list[ResultT]: ...
+
+    @abstractmethod
+    def _is_close_call(self, job: Job[ResultT], result: ResultT) -> bool: ...
 
     @abstractmethod
     def _copy(self, result: ResultT) -> ResultT: ...

@@ -1,6 +1,9 @@
 """What every encoder offers, and the packed form in which tokens reach the device."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Literal
 
 import numpy as np
@@ -13,6 +16,7 @@ from clstance.text.tokenizer import Controls
 
 Pooling = Literal["first", "mean"]
 FLOAT_TYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+ROUGH = ContextVar("rough", default=False)
 
 
 class Encoder(nn.Module, ABC):
@@ -47,8 +51,12 @@ class Encoder(nn.Module, ABC):
     def _encode(self, tokens: Ragged, pooling: Pooling) -> Tensor: ...
 
     @abstractmethod
-    def freeze(self, precision: str) -> None:
-        """Give up training for speed. Call it once, after `.to(device)`."""
+    def freeze(self, precision: str, tolerates_int8: bool = False) -> None:
+        """Give up training for speed. Call it once, after `.to(device)`.
+
+        Precision `mixed` is int16, and int8 under `roughly()`. With `tolerates_int8`, `auto` may
+        choose it.
+        """
 
     def warm_up(self) -> None:
         """Get ready for other small batches than the one just run."""
@@ -60,6 +68,16 @@ class Encoder(nn.Module, ABC):
         is_separator = tokens.values == self.separator
         before = np.cumsum(is_separator) - is_separator
         return (before > np.repeat(before[tokens.offsets[:-1]], tokens.lengths)).astype(np.int32)
+
+
+@contextmanager
+def roughly() -> Iterator[None]:
+    """Lets encoders of `mixed` precision give this thread their faster, rougher vectors."""
+    token = ROUGH.set(True)
+    try:
+        yield
+    finally:
+        ROUGH.reset(token)
 
 
 def segment_separator(controls: Controls, segment_count: int) -> int | None:
@@ -74,7 +92,7 @@ def float_type(precision: str, device: torch.device) -> str:
     if precision not in FLOAT_TYPES:
         raise InputError(
             f"precision {precision!r} is not one of auto, {', '.join(FLOAT_TYPES)} "
-            "or, for a BERT or XLM-R encoder on a CPU, int16 and int8"
+            "or, for a BERT or XLM-R encoder on a CPU, int16, int8 and mixed"
         )
     return precision
 

@@ -12,6 +12,7 @@ from clstance.encoders import graphs, integer
 from clstance.encoders.attention import Spans, attend, has_flash
 from clstance.encoders.base import (
     FLOAT_TYPES,
+    ROUGH,
     Encoder,
     Pooling,
     float_type,
@@ -113,7 +114,7 @@ class BertEncoder(Encoder):
         segments = weights["embeddings.token_type_embeddings.weight"]
         super().__init__(shape.width, len(positions), segment_separator(controls, len(segments)))
         self.shape = shape
-        self._integer_pass: integer.IntegerPass | None = None
+        self._integer_passes: dict[int, integer.IntegerPass] = {}
         self._graphs: graphs.Graphs | None = None
         self.register_buffer("words", words, persistent=False)
         self.position_table = nn.Parameter(positions.float())
@@ -133,10 +134,10 @@ class BertEncoder(Encoder):
     def device(self) -> torch.device:
         return self.words.device
 
-    def freeze(self, precision: str) -> None:
+    def freeze(self, precision: str, tolerates_int8: bool = False) -> None:
         self.eval().requires_grad_(False)
         if precision == "auto":
-            precision = integer.fastest_exact_precision(self.shape, self.device) or precision
+            precision = integer.fastest_precision(self.shape, self.device, tolerates_int8) or "auto"
         if precision in integer.BITS:
             self._freeze_to_integers(precision)
         else:
@@ -146,7 +147,8 @@ class BertEncoder(Encoder):
         if obstacle := integer.obstacle(precision, self.shape, self.device):
             raise InputError(f"precision {precision!r} cannot be used here: {obstacle}")
         self.precision = precision
-        self._integer_pass = integer.IntegerPass(self, precision)
+        for bits in set(integer.BITS[precision]):
+            self._integer_passes[bits] = integer.IntegerPass(self, bits)
         del self.layers, self.norm, self.position_table, self.segment_table
 
     def _freeze_to_floats(self, precision: str) -> None:
@@ -163,8 +165,9 @@ class BertEncoder(Encoder):
 
     def _encode(self, tokens: Ragged, pooling: Pooling) -> Tensor:
         segments = self.segments(tokens)
-        if self._integer_pass:
-            return self._integer_pass(tokens, segments, pooling)
+        if self._integer_passes:
+            bits = integer.BITS[self.precision][ROUGH.get()]
+            return self._integer_passes[bits](tokens, segments, pooling)
         if self._graphs and len(segments) <= graphs.MOST_TOKENS:
             return self._graphs(tokens, segments, pooling)
         columns = (tokens.values, segments, tokens.offsets)

@@ -43,7 +43,7 @@ class PaddedEncoder(Encoder):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def freeze(self, precision: str) -> None:
+    def freeze(self, precision: str, tolerates_int8: bool = False) -> None:
         self.precision = float_type(precision, self.device)
         self.eval().requires_grad_(False).to(FLOAT_TYPES[self.precision])
 

@@ -129,7 +129,7 @@ class Model(nn.Module, ABC, Generic[ConfigT, FeaturesT]):
             lora.merge_adapters(self.encoder)
         self.requires_grad_(False).eval().to(device)
         if self.has_encoder:
-            self.encoder.freeze(precision)
+            self.encoder.freeze(precision, self.config.tolerates_int8)
 
     def _load_encoder(self, max_tokens: int) -> None:
         self.encoder = load_encoder(self.config.encoder)

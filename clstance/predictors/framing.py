@@ -6,6 +6,8 @@ from clstance.items import Article, FramingResult
 from clstance.labels import language_code
 from clstance.predictor import NOT_FINITE, Job, Predictor
 
+CLOSE_LOG_ODDS = 0.03
+
 
 class FramingPredictor(Predictor[FramingResult]):
     task = "framing"
@@ -30,6 +32,11 @@ class FramingPredictor(Predictor[FramingResult]):
         if not config.thresholds:
             return config.threshold
         return config.thresholds.get(language_code(job.item.language), config.threshold)
+
+    def _is_close_call(self, job: Job[FramingResult], result: FramingResult) -> bool:
+        threshold = self._threshold(job)
+        reach = CLOSE_LOG_ODDS * threshold * (1 - threshold)  # the sigmoid's slope there
+        return any(abs(p - threshold) < reach for p in result.probabilities.values())
 
     def _copy(self, result: FramingResult) -> FramingResult:
         return FramingResult([*result.frames], {**result.probabilities}, result.truncated)

@@ -14,6 +14,8 @@ from clstance.models.stance import StanceModel
 from clstance.predictor import NOT_FINITE, Job, Predictor
 from clstance.predictors.blocks import Block, Cells, blocks, single_pairs
 
+CLOSE_LOG_ODDS = 0.1
+
 Crossed = Iterator[tuple[int, int, StanceResult]]
 
 
@@ -102,6 +104,12 @@ class StancePredictor(Predictor[StanceResult]):
         weights = self.model.config.decision_weights
         stance = max(self.labels, key=lambda label: probabilities[label] * weights.get(label, 1))
         return StanceResult(stance, probabilities, _evidence(job, scores), job.features.truncated)
+
+    def _is_close_call(self, job: Job[StanceResult], result: StanceResult) -> bool:
+        weights = self.model.config.decision_weights
+        weighted = (p * weights.get(label, 1) for label, p in result.probabilities.items())
+        *_, second, first = sorted([0, *weighted])
+        return first < second * math.exp(CLOSE_LOG_ODDS)
 
     def _copy(self, result: StanceResult) -> StanceResult:
         probabilities, evidence = {**result.probabilities}, [*result.evidence]
