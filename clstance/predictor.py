@@ -53,7 +53,8 @@ class Predictor(ABC, Generic[ResultT]):
         self.version = model.version
         self.labels: tuple[str, ...] = model.config.labels
         self.device = model.device
-        self.batch_tokens = 65_536 if self.device.type == "cuda" else 2_048
+        on_gpu = self.device.type == "cuda"
+        self.batch_tokens = 65_536 if on_gpu else max(2_048, 256 * torch.get_num_threads())
         self._is_mixed = model.has_encoder and model.encoder.precision == "mixed"
         # Two caches, so that a flood of pairs cannot push out the texts that they are made of.
         self._results = Cache(cache_bytes // 2)
@@ -81,14 +82,17 @@ class Predictor(ABC, Generic[ResultT]):
             jobs = self.prepare(chunk, max_evidence)
             return [Job(result=result) for result in self.run(jobs)] if on_gpu else jobs
 
+        def finish(jobs: list[Job[ResultT]]) -> Iterator[ResultT]:
+            return (result for batch in self._batches(jobs) for result in self.run(batch))
+
         with ThreadPoolExecutor(threads, "clstance-prepare") as pool:
             ahead: deque[Future[list[Job[ResultT]]]] = deque()
             for chunk in chunks(items):
                 ahead.append(pool.submit(start, chunk))
                 if len(ahead) > threads:
-                    yield from self.run(ahead.popleft().result())
+                    yield from finish(ahead.popleft().result())
             while ahead:
-                yield from self.run(ahead.popleft().result())
+                yield from finish(ahead.popleft().result())
 
     def prepare(self, items: Sequence[Any], max_evidence: int = 3) -> list[Job[ResultT]]:
         """Checks, tokenizes and ranks on the CPU. Any thread may call it."""

@@ -13,6 +13,8 @@ import clstance
 from clstance.cache import Cache
 from clstance.predictors import blocks, predictor_for
 from clstance.text.ragged import Ragged
+from clstance_ext.encoder import integer_kernels
+from tests import tiny
 from tests.tiny import WORDS, tiny_model
 
 RANDOM = np.random.default_rng(0)
@@ -128,3 +130,22 @@ def test_windows_are_even_and_hold_each_token_once(tiny_encoder, lengths):
         assert np.ptp([len(window) for window in own]) <= 1
         assert all((window[0], window[-1]) == (0, 2) for window in own)
         assert np.array_equal(np.concatenate([window[1:-1] for window in own]), part)
+
+
+@pytest.mark.skipif(integer_kernels() is None, reason="needs kernels and AVX2")
+@pytest.mark.parametrize("kind", ["reader", "framing"])
+def test_mixed_precision_repeats_only_close_calls(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(tiny, "WIDTH", 128)
+    model = tiny_model(kind, tiny.write_encoder(tmp_path), tolerates_int8=True)
+    model.relabel(["for", "against"])
+    rough, exact = (table(predictor_for(model, "cpu", p).predict(PAIRS)) for p in ("int8", "int16"))
+    # Puts the decision on the first pair's answer, and far from most of the others.
+    if kind == "reader":
+        model.configure(decision_weights={"for": float(rough[0, 1] / rough[0, 0])})
+    else:
+        model.configure(threshold=float(rough[0, 0]))
+    mixed = table(predictor_for(model, "cpu").predict(PAIRS))
+    is_rough, is_exact = (np.abs(mixed - each).max(1) < 1e-6 for each in (rough, exact))
+    assert is_exact[0]
+    assert is_rough.any()
+    assert (is_rough ^ is_exact).all()

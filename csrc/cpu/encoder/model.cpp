@@ -205,7 +205,7 @@ void Model::feed_forward(const Layer& layer, int64_t first, int count, Worker& w
   add(worker.times(layer.attention_out), layer.attention_norm);
   worker.take(hidden, count, width, bits);
   worker.take(worker.times(layer.expand), inner + kSkew, count, inner, bits,
-              [&](float* row) { gelu(row, inner); });
+              [&](float* row) { gelu(row, inner, worker.spare.data()); });
   add(worker.times(layer.contract), layer.output_norm);
 }
 

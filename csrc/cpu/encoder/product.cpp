@@ -196,20 +196,35 @@ template <int Bits, int Panels>
   }
 }
 
-struct Kernel {
-  void (*run)(const Tile&);
-  int columns;
-};
+// Runs `Kernel` on every tile, Columns at a time, from `column` for as long as that many are left.
+template <void (*Kernel)(const Tile&), int Columns>
+[[CLSTANCE_AVX2, gnu::flatten]] int sweep(const Rows& rows, const Matrix& matrix, int column,
+                                          float* out, int64_t stride) {
+  const int64_t depth = matrix.depth;
+  for (; column + Columns <= matrix.columns; column += Columns) {
+    const int next = column + Columns < matrix.columns ? column + Columns : column;
+    for (int row = 0; row < rows.count; row += kTileRows) {
+      const int64_t share = row / kTileRows % kBlockWords;
+      Kernel({rows.words.data() + row * depth, rows.scales.data() + row, matrix, column,
+              out + row * stride + column, stride,
+              matrix.words.data() + next * depth + share * Columns * (depth / kBlockWords)});
+    }
+  }
+  return column;
+}
 
 template <int Bits>
-Kernel widest_kernel(int columns_left) {
-  switch (instructions()) {
-    case Instructions::Avx512Vnni:
-      if (columns_left >= 4 * kPanel) return {tile_512<Bits, 4>, 4 * kPanel};
-      if (columns_left >= 2 * kPanel) return {tile_512<Bits, 2>, 2 * kPanel};
-      return {tile_512<Bits, 1>, kPanel};
-    case Instructions::AvxVnni: return {tile_256<Bits, true>, kPanel};
-    default: return {Bits == 8 ? tile_256_narrow_sums : tile_256<16, false>, kPanel};
+void multiply_with(const Rows& rows, const Matrix& matrix, float* out, int64_t stride) {
+  if (instructions() == Instructions::Avx512Vnni) {
+    int column = sweep<tile_512<Bits, 4>, 4 * kPanel>(rows, matrix, 0, out, stride);
+    column = sweep<tile_512<Bits, 2>, 2 * kPanel>(rows, matrix, column, out, stride);
+    sweep<tile_512<Bits, 1>, kPanel>(rows, matrix, column, out, stride);
+  } else if (instructions() == Instructions::AvxVnni) {
+    sweep<tile_256<Bits, true>, kPanel>(rows, matrix, 0, out, stride);
+  } else if constexpr (Bits == 8) {
+    sweep<tile_256_narrow_sums, kPanel>(rows, matrix, 0, out, stride);
+  } else {
+    sweep<tile_256<16, false>, kPanel>(rows, matrix, 0, out, stride);
   }
 }
 
@@ -221,20 +236,7 @@ const char* product_instructions() {
 }
 
 void multiply(const Rows& rows, const Matrix& matrix, float* out, int64_t stride) {
-  const int64_t depth = matrix.depth;
-  for (int column = 0; column < matrix.columns;) {
-    const int left = matrix.columns - column;
-    const Kernel kernel = matrix.bits == 8 ? widest_kernel<8>(left) : widest_kernel<16>(left);
-    const int next = column + kernel.columns;
-    const Word* next_panel = matrix.words.data() + (next < matrix.columns ? next : column) * depth;
-    for (int row = 0; row < rows.count; row += kTileRows) {
-      const int64_t share = row / kTileRows % kBlockWords;
-      kernel.run({rows.words.data() + row * depth, rows.scales.data() + row, matrix, column,
-                  out + row * stride + column, stride,
-                  next_panel + share * kernel.columns * depth / kBlockWords});
-    }
-    column = next;
-  }
+  (matrix.bits == 8 ? multiply_with<8> : multiply_with<16>)(rows, matrix, out, stride);
 }
 
 }  // namespace clstance::cpu::encoder

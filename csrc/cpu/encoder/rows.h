@@ -41,22 +41,25 @@ CLSTANCE_ROW float sum_of_squares(const float* row, int width) {
   return lane_sum(even + odd);
 }
 
-// 2^x to within 4e-6 of itself, for x from -60 to 60.
+// 2^x to within 1e-4 of itself, for x from -60 to 60.
 CLSTANCE_ROW Floats power_of_two(Floats x) {
   // Adding this rounds x, and leaves the biased exponent of the result in the low bits.
   const Floats rounder = all(12582912.0f + 127);
   const Floats shifted = x + rounder, f = x - (shifted - rounder);
   const Floats whole = _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(shifted), 23));
-  return whole * ((((0.0095701789f * f + 0.055918122f) * f + 0.24024746f) * f + 0.69312178f) * f + 0.99999926f);
+  const Floats low = 0.69326101f * f + 0.99992803f, high = 0.05517197f * f + 0.24261189f;
+  return whole * (high * (f * f) + low);
 }
 
-// x·Φ(x) to within 1e-5, with Φ's logit fitted by an odd polynomial.
-CLSTANCE_ROW void gelu(float* row, int width) {
+// x·Φ(x) to within 4e-5, with Φ's logit fitted by an odd polynomial. Two short loops keep more
+// values in flight than one long one.
+CLSTANCE_ROW void gelu(float* row, int width, float* logits) {
   for (int i = 0; i < width; i += 8) {
-    const Floats x = load(row + i);
-    const Floats bounded = _mm256_min_ps(at_least(all(-6), x), all(6)), s = bounded * bounded;
-    const Floats logit = bounded * (((2.483622e-05f * s + 0.0007360644f) * s - 0.1059827f) * s - 2.301647f);
-    store(row + i, x / (1.0f + power_of_two(logit)));
+    const Floats x = _mm256_min_ps(at_least(all(-6), load(row + i)), all(6)), s = x * x;
+    store(logits + i, x * (((2.483622e-5f * s + 7.360644e-4f) * s - 0.1059827f) * s - 2.301647f));
+  }
+  for (int i = 0; i < width; i += 8) {
+    store(row + i, load(row + i) / (1.0f + power_of_two(load(logits + i))));
   }
 }
 
