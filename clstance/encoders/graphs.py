@@ -4,8 +4,10 @@ A graph has fixed shapes, so a batch is padded, with tokens that belong to no ro
 rows, to the next of a few sizes. Each size is recorded when it is first needed.
 """
 
+import gc
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -20,11 +22,14 @@ Forward = Callable[[Tensor, Tensor, Spans, Pooling], Tensor]
 
 # Past this, a pass takes so long that launches no longer matter.
 MOST_TOKENS = 65536
+_SMALL_TOKENS = 2048
+_recorder = threading.Lock()
 
 
 class Size(NamedTuple):
     tokens: int
     rows: int
+    longest: int
     pooling: Pooling
 
     @classmethod
@@ -32,7 +37,10 @@ class Size(NamedTuple):
         count = len(tokens.values)
         # Small batches leave the GPU half idle, so padding is free; large ones get at most 12%.
         step = 128 if count <= 512 else max(512, _power_of_two(count) // 16)
-        return cls(-(-count // step) * step, max(16, _power_of_two(len(tokens))), pooling)
+        # Attention starts a block for every 128 tokens that each row might have.
+        longest = _round_up(count, step) if count <= _SMALL_TOKENS else int(tokens.lengths.max())
+        rows = max(16, _power_of_two(len(tokens)))
+        return cls(_round_up(count, step), rows, _round_up(longest, 128), pooling)
 
 
 class Recording(NamedTuple):
@@ -66,7 +74,7 @@ class Graphs:
     def record_small_sizes(self) -> None:
         """Spares the calls that want an answer soonest the 20 ms that recording takes."""
         for pooling in {size.pooling for size in list(self._recordings)}:
-            for count in (128, 256, 384, 512, 1024, 1536, 2048):
+            for count in (128, 256, 384, 512, 1024, 1536, _SMALL_TOKENS):
                 zeros = np.zeros(count, np.int32)
                 self(Ragged(zeros, np.array([0, 1])), zeros, pooling)
 
@@ -75,10 +83,10 @@ class Graphs:
     def _record(self, size: Size, example: Tensor) -> Recording:
         inputs = example.to(self._device)
         ids, segments, offsets = inputs.split([size.tokens, size.tokens, size.rows + 1])
-        arguments = ids, segments, Spans(offsets, min(size.tokens, self._max_tokens)), size.pooling
+        arguments = ids, segments, Spans(offsets, min(size.longest, self._max_tokens)), size.pooling
         graph = torch.cuda.CUDAGraph()
         self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream):
+        with _recording_alone(), torch.cuda.stream(self._stream):
             # Libraries set themselves up on first use, which cannot be recorded.
             self._forward(*arguments)
             graph.capture_begin(self._memory, capture_error_mode="thread_local")
@@ -88,6 +96,19 @@ class Graphs:
                 graph.capture_end()
         torch.cuda.current_stream().wait_stream(self._stream)
         return Recording(graph, inputs, vectors)
+
+
+@contextmanager
+def _recording_alone() -> Iterator[None]:
+    """A second recording, or a collection that frees another model's graphs, would spoil one."""
+    with _recorder:
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if collecting:
+                gc.enable()
 
 
 def _padded(tokens: Ragged, segments: np.ndarray, size: Size) -> Tensor:
@@ -101,6 +122,10 @@ def _padded(tokens: Ragged, segments: np.ndarray, size: Size) -> Tensor:
     offsets[: len(tokens)] = tokens.offsets[:-1]
     offsets[len(tokens) :] = count
     return inputs
+
+
+def _round_up(count: int, step: int) -> int:
+    return -(-count // step) * step
 
 
 def _power_of_two(count: int) -> int:
