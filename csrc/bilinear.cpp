@@ -53,9 +53,14 @@ class Multiplier {
     if (left.is_cpu() || depth > 1024 || rows * depth * columns > kSmall) {
       return at::mm_out(last_, left, right);
     }
-    small_.each[small_.count++] = {
-        left.const_data_ptr(), right.const_data_ptr(), last_.data_ptr(), rows, columns, depth,
-        {left.stride(0), left.stride(1)}, {right.stride(0), right.stride(1)}};
+    small_.each[small_.count++] = {left.const_data_ptr(),
+                                   right.const_data_ptr(),
+                                   last_.data_ptr(),
+                                   rows,
+                                   columns,
+                                   depth,
+                                   {left.stride(0), left.stride(1)},
+                                   {right.stride(0), right.stride(1)}};
     return last_;
   }
 
@@ -106,6 +111,10 @@ class HopGradients {
 };
 
 Memory memory_of(const Tensor& queries, const Tensor& passages) {
+  TORCH_CHECK_VALUE(passages.is_cpu() || (passages.size(0) <= cuda::kMostPassages &&
+                                          passages.size(1) <= cuda::kMostWidth),
+                    "the passages have shape ", passages.sizes(), ", but CUDA takes at most [",
+                    cuda::kMostPassages, ", ", cuda::kMostWidth, "]: split the call");
   return {passages.size(1), queries.const_data_ptr(), passages.const_data_ptr(), nullptr, nullptr};
 }
 
@@ -147,7 +156,8 @@ Tensors forward(at::TensorList inputs) {
     cpu::bilinear_forward(describe(in), pointer(scores));
   } else {
     const Tensor flags = new_records<int64_t>(kParts, scores);
-    IN_CUDA(cuda::bilinear_forward(describe(in), indices(flags), pointer(scores), stream_of(flags)));
+    IN_CUDA(
+        cuda::bilinear_forward(describe(in), indices(flags), pointer(scores), stream_of(flags)));
   }
   return {scores, in[kQueries]};
 }
@@ -161,9 +171,11 @@ Tensors backward(at::TensorList saved, at::TensorList incoming, int64_t wanted) 
   Bilinear problem = describe(in);
   // Long segments are summed in slices, or a few threads would do all of a GPU's work.
   const int64_t length = problem.segments.rows / std::max<int64_t>(problem.segments.count, 1);
-  const int64_t slices = g.is_cuda() && hop.of_queries.defined() && length >= 512 ? length / 128 : 1;
+  const int64_t slices =
+      g.is_cuda() && hop.of_queries.defined() && length >= 512 ? length / 128 : 1;
   if (slices > 1) {
-    hop.of_queries = new_tensor({problem.segments.count, slices, problem.memory.width}, g.options());
+    hop.of_queries =
+        new_tensor({problem.segments.count, slices, problem.memory.width}, g.options());
   }
   hop.attach_to(problem.memory);
   if (g.is_cpu()) {
@@ -198,16 +210,28 @@ Tensor call(const Tensor& claims, const Tensor& matrix, const Tensor& evidence,
 namespace hops {
 
 enum {
-  kClaimLstm, kClaimCnn, kPassageLstm, kPassageCnn, kOffsets, kMatrixLstm, kMatrixCnn, kTfidf,
-  kClaimIndex, kDocumentIndex, kInputs,
-  kQueryLstm = kInputs, kQueryCnn, kEntries, kPairs
+  kClaimLstm,
+  kClaimCnn,
+  kPassageLstm,
+  kPassageCnn,
+  kOffsets,
+  kMatrixLstm,
+  kMatrixCnn,
+  kTfidf,
+  kClaimIndex,
+  kDocumentIndex,
+  kInputs,
+  kQueryLstm = kInputs,
+  kQueryCnn,
+  kEntries,
+  kPairs
 };
 
-constexpr Argument kArguments[] = {
-    {"claim_lstm", "[C, Q]"},      {"claim_cnn", "[C, R]"},        {"passage_lstm", "[P, D]"},
-    {"passage_cnn", "[P, E]"},     {"offsets", "[S]", true},       {"matrix_lstm", "[Q, D]"},
-    {"matrix_cnn", "[R, E]"},      {"tfidf", "[T]"},               {"claim_index", "[B]", true},
-    {"document_index", "[B]", true}};
+constexpr Argument kArguments[] = {{"claim_lstm", "[C, Q]"},     {"claim_cnn", "[C, R]"},
+                                   {"passage_lstm", "[P, D]"},   {"passage_cnn", "[P, E]"},
+                                   {"offsets", "[S]", true},     {"matrix_lstm", "[Q, D]"},
+                                   {"matrix_cnn", "[R, E]"},     {"tfidf", "[T]"},
+                                   {"claim_index", "[B]", true}, {"document_index", "[B]", true}};
 
 // The parts' totals lie after the pairs, in the same tensor.
 constexpr int64_t kPartRecords = kParts * sizeof(int64_t) / sizeof(Pair);
@@ -288,9 +312,14 @@ Tensors backward(at::TensorList saved, at::TensorList incoming, int64_t wanted) 
     by_claim = in[kClaimIndex].argsort(/*stable=*/true, 0, false);
     by_document = in[kDocumentIndex].argsort(/*stable=*/true, 0, false);
   }
-  const HopsGradients gradients{
-      pointer(g[0]),  pointer(g[1]),     pointer(all[kTfidf]), pointer(weights),
-      static_cast<Link*>(pointer(links)), indices(heads), indices(by_claim), indices(by_document)};
+  const HopsGradients gradients{pointer(g[0]),
+                                pointer(g[1]),
+                                pointer(all[kTfidf]),
+                                pointer(weights),
+                                static_cast<Link*>(pointer(links)),
+                                indices(heads),
+                                indices(by_claim),
+                                indices(by_document)};
   if (in[0].is_cpu()) {
     cpu::hops_backward(hops, gradients);
   } else {

@@ -169,6 +169,9 @@ namespace cuda {
 
 using Stream = CUstream_st*;
 
+// Below these, positions within a segment or a warp's rows fit 32 bits, which saves registers.
+constexpr int64_t kMostWidth = 1 << 24, kMostPassages = (int64_t{1} << 31) - 64;
+
 // out [rows, columns] = left [rows, depth] · right [depth, columns]
 struct Product {
   const void *left, *right;

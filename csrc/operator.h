@@ -73,11 +73,6 @@ auto find_operator(const char* name) {
   return c10::Dispatcher::singleton().findSchemaOrThrow(name, "").typed<Signature>();
 }
 
-// While one lives, autocast leaves the types of a kernel's own matrix products alone.
-struct NoAutocast {
-  c10::impl::ExcludeDispatchKeyGuard guard{c10::autocast_dispatch_keyset};
-};
-
 #ifdef CLSTANCE_WITH_CUDA
 inline cudaStream_t stream_of(const Tensor& tensor) {
   return c10::cuda::getCurrentCUDAStream(tensor.get_device()).stream();

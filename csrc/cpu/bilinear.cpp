@@ -93,7 +93,7 @@ struct HopsKernels {
 
   Link link_of(int64_t pair) const {
     const int64_t* offsets = hops.documents.offsets + hops.document_index[pair];
-    return {hops.claim_index[pair], offsets[0], hops.pairs[pair].first_entry,
+    return {hops.claim_index[pair],  offsets[0], hops.pairs[pair].first_entry,
             offsets[1] - offsets[0], kEndOfList, kEndOfList};
   }
 

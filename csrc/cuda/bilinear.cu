@@ -20,7 +20,11 @@ struct WarpRows {
 
   __device__ explicit WarpRows(const Bilinear& problem) {
     first = thread_index() / kWarp * kRowsPerWarp;
-    count = static_cast<int>(max(int64_t{0}, min(problem.segments.rows - first, int64_t{kRowsPerWarp})));
+    const int64_t left = max(problem.segments.rows - first, int64_t{0});
+    count = static_cast<int>(min(left, int64_t{kRowsPerWarp}));
+  }
+
+  __device__ void find_queries(const Bilinear& problem) {
     queries = static_cast<const T*>(problem.memory.queries);
     my_query = lane_index() < count ? problem.segments.containing(first + lane_index()) : 0;
     my_query *= problem.memory.width;
@@ -36,9 +40,11 @@ __global__ void score_rows(Bilinear problem, const int64_t* part_is_bad, T* scor
   if (__any_sync(kAllLanes, part_is_bad[lane_index()] != 0)) {
     return fill_with_nan<T>(scores, problem.segments.rows);
   }
-  const WarpRows<T> rows(problem);
-  const int64_t width = problem.memory.width;
+  WarpRows<T> rows(problem);
+  const int width = problem.memory.width;
   const T* passages = static_cast<const T*>(problem.memory.passages) + rows.first * width;
+  prefetch(passages, rows.count * width);
+  rows.find_queries(problem);
   const Wide<T> score = row_dots<T, N>(rows, passages, rows.count, width);
   if (lane_index() < rows.count) scores[rows.first + lane_index()] = narrow<T>(score);
 }
@@ -46,16 +52,29 @@ __global__ void score_rows(Bilinear problem, const int64_t* part_is_bad, T* scor
 // d passage_j = g_j · query
 template <typename T, int N>
 __global__ void backward_to_passages(Bilinear problem, const T* g) {
-  const WarpRows<T> rows(problem);
-  const int64_t width = problem.memory.width;
-  for (int r = 0; r < rows.count; ++r) {
-    const T* query = rows(r);
-    const Wide<T> weight = widen(g[rows.first + r]);
-    T* out = static_cast<T*>(problem.memory.passage_gradient) + (rows.first + r) * width;
-    for (int64_t column = lane_index() * N; column < width; column += kWarp * N) {
-      Sums<T, N> sums;
-      sums.add(weight, load_pack<N>(query + column));
-      sums.store(out + column);
+  WarpRows<T> rows(problem);
+  const Wide<T> my_weight = lane_index() < rows.count ? widen(g[rows.first + lane_index()]) : 0;
+  rows.find_queries(problem);
+  const int width = problem.memory.width;
+  for (int first = 0; first < rows.count; first += kRowsInFlight) {
+    const T* queries[kRowsInFlight];
+    Wide<T> weights[kRowsInFlight];
+#pragma unroll
+    for (int r = 0; r < kRowsInFlight; ++r) {
+      queries[r] = rows(min(first + r, rows.count - 1));
+      weights[r] = __shfl_sync(kAllLanes, my_weight, first + r);
+    }
+    T* out = static_cast<T*>(problem.memory.passage_gradient) + (rows.first + first) * width;
+    for (int column = lane_index() * N; column < width; column += kWarp * N) {
+      Sums<T, N> sums[kRowsInFlight];
+#pragma unroll
+      for (int r = 0; r < kRowsInFlight; ++r) {
+        sums[r].add(weights[r], load_pack<N>(queries[r] + column));
+      }
+#pragma unroll
+      for (int r = 0; r < kRowsInFlight; ++r) {
+        if (first + r < rows.count) sums[r].store(out + r * width + column);
+      }
     }
   }
 }
@@ -74,7 +93,7 @@ __global__ void backward_to_queries(Bilinear problem, const T* g, int64_t slices
 
   Sums<T, N> sums;
   sums.add_rows(static_cast<const T*>(problem.memory.passages) + first * width + column, width,
-                min(step, stop - first), [&](int64_t j) { return widen(g[first + j]); });
+                min(step, stop - first), [&](int j) { return widen(g[first + j]); });
   sums.store(static_cast<T*>(problem.memory.query_gradient) + row * width + column);
 }
 
@@ -104,7 +123,8 @@ void bilinear_backward(const Bilinear& problem, const void* score_gradient, int6
       backward_to_passages<T, N><<<row_blocks(problem), kRowThreads, 0, stream>>>(problem, g);
     }
     if (problem.memory.query_gradient) {
-      const unsigned blocks = blocks_for(problem.segments.count * slices * problem.memory.width / N);
+      const unsigned blocks =
+          blocks_for(problem.segments.count * slices * problem.memory.width / N);
       backward_to_queries<T, N><<<blocks, kRowThreads, 0, stream>>>(problem, g, slices);
     }
   });

@@ -8,6 +8,10 @@ namespace clstance::cuda {
 namespace {
 
 constexpr int kCountThreads = 512;
+// Few, as following the lists is slow and only many threads at once can hide that.
+constexpr int kRowsPerWalk = 3;
+// Blocks that must fit on a multiprocessor, which limits each thread's registers.
+constexpr int kForwardBlocks = 6, kEntryBlocks = 8, kListBlocks = 10;
 constexpr int64_t kBadPart = -1;
 
 __device__ bool within(int64_t index, int64_t count) { return 0 <= index && index < count; }
@@ -52,13 +56,20 @@ __device__ bool is_sound(const Hops& hops) {
 
 __device__ Link link_of(const Hops& hops, int64_t pair) {
   const int64_t* offsets = hops.documents.offsets + hops.document_index[pair];
-  return {hops.claim_index[pair], offsets[0], hops.pairs[pair].first_entry,
+  return {hops.claim_index[pair],  offsets[0], hops.pairs[pair].first_entry,
           offsets[1] - offsets[0], kEndOfList, kEndOfList};
 }
 
 template <typename T>
-__device__ const T* row_of(const void* rows, int64_t row, int64_t width) {
+__device__ const T* row_of(const void* rows, int64_t row, int width) {
   return static_cast<const T*>(rows) + row * width;
+}
+
+template <typename T>
+__device__ void prefetch_hop(const Memory& memory, const Link& link) {
+  prefetch(row_of<T>(memory.queries, link.claim, memory.width), memory.width);
+  prefetch(row_of<T>(memory.passages, link.first_passage, memory.width),
+           link.length * memory.width);
 }
 
 // Lane r gets the dot product of the claim's query with passage first + r.
@@ -70,10 +81,11 @@ __device__ Wide<T> hop(const Memory& memory, int64_t claim, int64_t first, int c
 }
 
 template <typename T, int N>
-__global__ void __launch_bounds__(kRowThreads, 6) forward_pairs(Hops hops, T* output, T* q) {
+__global__ void __launch_bounds__(kRowThreads, kForwardBlocks)
+    forward_pairs(Hops hops, T* output, T* q) {
   using W = Wide<T>;
-  const int64_t width = hops.cnn.width, pair = thread_index() / kWarp;
-  const int lane = lane_index();
+  const int64_t pair = thread_index() / kWarp;
+  const int lane = lane_index(), width = hops.cnn.width;
   if (!is_sound(hops)) {
     fill_with_nan<T>(output, hops.pair_count * (width + kSummary));
     return fill_with_nan<T>(q, hops.entry_count);
@@ -81,10 +93,12 @@ __global__ void __launch_bounds__(kRowThreads, 6) forward_pairs(Hops hops, T* ou
   if (pair >= hops.pair_count) return;
 
   Link link = link_of(hops, pair);
+  prefetch_hop<T>(hops.lstm, link);
+  prefetch_hop<T>(hops.cnn, link);
   link.first_entry += warp_sum(lane < pair / pairs_per_part(hops) ? hops.part_totals[lane] : 0);
   Entry<W>* entries = static_cast<Entry<W>*>(hops.entries) + link.first_entry;
-  for (int64_t first = 0; first < link.length; first += kWarp) {
-    const int count = static_cast<int>(min(link.length - first, int64_t{kWarp}));
+  for (int first = 0, length = link.length; first < length; first += kWarp) {
+    const int count = min(length - first, kWarp);
     const int64_t e = link.first_entry + first + lane;
     const W t = lane < count ? widen(static_cast<const T*>(hops.tfidf)[e]) : 0;
     const Entry<W> entry{t, hop<T, N>(hops.lstm, link.claim, link.first_passage + first, count),
@@ -98,10 +112,10 @@ __global__ void __launch_bounds__(kRowThreads, 6) forward_pairs(Hops hops, T* ou
 
   T* out = output + pair * (width + kSummary);
   const W share = link.length > 0 ? 1 / static_cast<W>(link.length) : 0;
-  for (int64_t column = lane * N; column < width; column += kWarp * N) {
+  for (int column = lane * N; column < width; column += kWarp * N) {
     Sums<T, N> sums;
     sums.add_rows(row_of<T>(hops.cnn.passages, link.first_passage, width) + column, width,
-                  link.length, [&](int64_t j) { return entries[j].p(); });
+                  link.length, [&](int j) { return entries[j].p(); });
 #pragma unroll
     for (int i = 0; i < N; ++i) out[column + i] = narrow<T>(share * sums.values[i]);
   }
@@ -125,11 +139,11 @@ __device__ int64_t& spare_head(const Hops& hops, const HopsGradients& gradients)
 }
 
 template <typename T, int N>
-__global__ void __launch_bounds__(kRowThreads, 8)
+__global__ void __launch_bounds__(kRowThreads, kEntryBlocks)
     backward_to_entries(Hops hops, HopsGradients gradients) {
   using W = Wide<T>;
-  const int64_t width = hops.cnn.width, pair = thread_index() / kWarp;
-  const int lane = lane_index();
+  const int64_t pair = thread_index() / kWarp;
+  const int lane = lane_index(), width = hops.cnn.width;
   if (!is_sound(hops)) {
     if (thread_index() == 0) spare_head(hops, gradients) = 0;
     fill_with_nan<T>(gradients.tfidf, hops.entry_count);
@@ -141,14 +155,17 @@ __global__ void __launch_bounds__(kRowThreads, 8)
   if (pair >= hops.pair_count) return;
 
   Link link = link_of(hops, pair);
+  prefetch(row_of<T>(hops.cnn.passages, link.first_passage, width), link.length * width);
+  prefetch(static_cast<const Entry<W>*>(hops.entries) + link.first_entry, link.length);
+  prefetch(static_cast<const T*>(gradients.q) + link.first_entry, link.length);
   if (lane == 0 && gradients.by_claim == nullptr) {
     link.next_of_claim = push(gradients.heads + link.claim, pair);
     link.next_of_document =
         push(gradients.heads + hops.claim_count + hops.document_index[pair], pair);
   }
   const T* g = row_of<T>(gradients.output, pair, width + kSummary);
-  for (int64_t first = 0; first < link.length; first += kWarp) {
-    const int count = static_cast<int>(min(link.length - first, int64_t{kWarp}));
+  for (int first = 0, length = link.length; first < length; first += kWarp) {
+    const int count = min(length - first, kWarp);
     const T* passages = row_of<T>(hops.cnn.passages, link.first_passage + first, width);
     const W g_dot_n = row_dots<T, N, false>([&](int) { return g; }, passages, count, width);
     if (lane < count) {
@@ -184,86 +201,102 @@ __global__ void link_in_order(Hops hops, HopsGradients gradients) {
       gradients.by_document, i, count, hops.document_index, gradients.heads + hops.claim_count);
 }
 
-// How many packs of each memory's columns need a gradient.
-struct Packs {
-  int64_t lstm, cnn;
-};
-
-// One thread's work: N columns of one memory, for one claim or document.
-template <int N>
-struct Columns {
-  int64_t owner, column;
-  bool is_cnn;
-  Memory memory;
-
-  __device__ Columns(const Hops& hops, Packs packs) {
-    owner = thread_index() / (packs.lstm + packs.cnn);
-    const int64_t pack = thread_index() - owner * (packs.lstm + packs.cnn);
-    is_cnn = pack >= packs.lstm;
-    column = (is_cnn ? pack - packs.lstm : pack) * N;
-    memory = hops.lstm;
-    if (is_cnn) memory = hops.cnn;
-  }
-};
-
-template <typename T, int N>
-__global__ void __launch_bounds__(kRowThreads)
-    backward_to_claims(Hops hops, HopsGradients gradients, Packs packs) {
-  const Columns<N> mine(hops, packs);
-  if (mine.owner >= hops.claim_count) return;
-  int64_t pair = gradients.heads[mine.owner];
-  if (spare_head(hops, gradients) != kEndOfList) return;
-  const int64_t width = mine.memory.width;
-  Sums<T, N> sums;
-  while (pair != kEndOfList) {
-    const Link link = gradients.links[pair];
-    const auto* weights = static_cast<const Weights<Wide<T>>*>(gradients.weights) + link.first_entry;
-    sums.add_rows(row_of<T>(mine.memory.passages, link.first_passage, width) + mine.column, width,
-                  link.length,
-                  [&](int64_t j) { return *(mine.is_cnn ? &weights[j].cnn : &weights[j].lstm); });
-    pair = link.next_of_claim;
-  }
-  sums.store(static_cast<T*>(mine.memory.query_gradient) + mine.owner * width + mine.column);
+template <typename T>
+__device__ const Weights<Wide<T>>* weights_of(const HopsGradients& gradients, const Link& link) {
+  return static_cast<const Weights<Wide<T>>*>(gradients.weights) + link.first_entry;
 }
 
-template <typename T, int N>
-__global__ void __launch_bounds__(kRowThreads)
-    backward_to_documents(Hops hops, HopsGradients gradients, Packs packs) {
-  const Columns<N> mine(hops, packs);
-  if (mine.owner >= hops.documents.count) return;
-  const int64_t head = gradients.heads[hops.claim_count + mine.owner], width = mine.memory.width;
-  const int64_t start = hops.documents.offsets[mine.owner];
-  const int64_t length = hops.documents.offsets[mine.owner + 1] - start;
-  if (spare_head(hops, gradients) != kEndOfList) return;
-  T* out = static_cast<T*>(mine.memory.passage_gradient) + start * width + mine.column;
-  for (int64_t first = 0; first < length; first += kRowsInFlight) {
-    Sums<T, N> sums[kRowsInFlight];
-    for (int64_t pair = head; pair != kEndOfList;) {
+// N columns of the gradient of one claim's query.
+struct ToClaim {
+  static constexpr auto kGradient = &Memory::query_gradient;
+  __host__ __device__ static int64_t owners(const Hops& hops) { return hops.claim_count; }
+
+  template <typename T, int N, bool IsCnn>
+  __device__ static void sum(const Hops& hops, const HopsGradients& gradients, int64_t claim,
+                             int column) {
+    const Memory& memory = IsCnn ? hops.cnn : hops.lstm;
+    int64_t pair = gradients.heads[claim];
+    if (spare_head(hops, gradients) != kEndOfList) return;
+    Sums<T, N> sums;
+    while (pair != kEndOfList) {
       const Link link = gradients.links[pair];
-      const auto query = load_pack<N>(row_of<T>(mine.memory.queries, link.claim, width) + mine.column);
-      Pack<T, N> g{};
-      if (mine.is_cnn) {
-        g = load_pack<N, false>(row_of<T>(gradients.output, pair, width + kSummary) + mine.column);
+      const auto* weights = weights_of<T>(gradients, link);
+      sums.add_rows(row_of<T>(memory.passages, link.first_passage, memory.width) + column,
+                    memory.width, link.length,
+                    [&](int j) { return IsCnn ? weights[j].cnn : weights[j].lstm; });
+      pair = link.next_of_claim;
+    }
+    sums.store(static_cast<T*>(memory.query_gradient) + claim * memory.width + column);
+  }
+};
+
+// N columns of the gradients of one document's passages.
+struct ToDocument {
+  static constexpr auto kGradient = &Memory::passage_gradient;
+  __host__ __device__ static int64_t owners(const Hops& hops) { return hops.documents.count; }
+
+  template <typename T, int N, bool IsCnn>
+  __device__ static void sum(const Hops& hops, const HopsGradients& gradients, int64_t document,
+                             int column) {
+    const Memory& memory = IsCnn ? hops.cnn : hops.lstm;
+    const int64_t head = gradients.heads[hops.claim_count + document];
+    const int64_t start = hops.documents.offsets[document];
+    const int length = hops.documents.offsets[document + 1] - start, width = memory.width;
+    if (spare_head(hops, gradients) != kEndOfList) return;
+    T* out = static_cast<T*>(memory.passage_gradient) + start * width + column;
+    for (int first = 0; first < length; first += kRowsPerWalk, out += kRowsPerWalk * width) {
+      Sums<T, N> sums[kRowsPerWalk];
+#pragma unroll 1
+      for (int64_t pair = head; pair != kEndOfList; pair = gradients.links[pair].next_of_document) {
+        const Link& link = gradients.links[pair];
+        const auto query = load_pack<N>(row_of<T>(memory.queries, link.claim, width) + column);
+        Pack<T, N> g;
+        if constexpr (IsCnn) {
+          g = load_pack<N, false>(row_of<T>(gradients.output, pair, width + kSummary) + column);
+        }
+#pragma unroll
+        for (int r = 0; r < kRowsPerWalk; ++r) {
+          const auto& weights = weights_of<T>(gradients, link)[min(first + r, length - 1)];
+          sums[r].add(IsCnn ? weights.cnn : weights.lstm, query);
+          if constexpr (IsCnn) sums[r].add(weights.mean, g);
+        }
       }
 #pragma unroll
-      for (int r = 0; r < kRowsInFlight; ++r) {
-        const int64_t e = link.first_entry + min(first + r, length - 1);
-        const auto& weights = static_cast<const Weights<Wide<T>>*>(gradients.weights)[e];
-        sums[r].add(*(mine.is_cnn ? &weights.cnn : &weights.lstm), query);
-        if (mine.is_cnn) sums[r].add(weights.mean, g);
+      for (int r = 0; r < kRowsPerWalk; ++r) {
+        if (first + r < length) sums[r].store(out + r * width);
       }
-      pair = link.next_of_document;
     }
-#pragma unroll
-    for (int r = 0; r < kRowsInFlight; ++r) {
-      if (first + r < length) sums[r].store(out + (first + r) * width);
-    }
+  }
+};
+
+// One thread for each pack of columns of each owner: the LSTM's in the first blocks, then the
+// CNN's.
+template <typename Target, typename T, int N>
+__global__ void __launch_bounds__(kRowThreads, sizeof(T) == 2 ? kListBlocks : 8)
+    sum_along_lists(Hops hops, HopsGradients gradients, unsigned lstm_blocks) {
+  const bool is_cnn = blockIdx.x >= lstm_blocks;
+  const int64_t thread = thread_index() - (is_cnn ? int64_t{lstm_blocks} * kRowThreads : 0);
+  const int packs = (is_cnn ? hops.cnn.width : hops.lstm.width) / N;
+  const int64_t owner = thread / packs;
+  const int column = (thread - owner * packs) * N;
+  if (owner >= Target::owners(hops)) return;
+  if (is_cnn) {
+    Target::template sum<T, N, true>(hops, gradients, owner, column);
+  } else {
+    Target::template sum<T, N, false>(hops, gradients, owner, column);
   }
 }
 
-template <int N>
-Packs packs_for(const Hops& hops, void* Memory::*gradient) {
-  return {hops.lstm.*gradient ? hops.lstm.width / N : 0, hops.cnn.*gradient ? hops.cnn.width / N : 0};
+template <typename Target, typename T, int N>
+void launch_sums(const Hops& hops, const HopsGradients& gradients, Stream stream) {
+  const auto blocks = [&](const Memory& memory) -> unsigned {
+    const int64_t threads = memory.*Target::kGradient ? Target::owners(hops) * memory.width / N : 0;
+    return ceil_div(threads, kRowThreads);
+  };
+  if (const unsigned all = blocks(hops.lstm) + blocks(hops.cnn)) {
+    sum_along_lists<Target, T, N>
+        <<<all, kRowThreads, 0, stream>>>(hops, gradients, blocks(hops.lstm));
+  }
 }
 
 }  // namespace
@@ -285,17 +318,13 @@ void hops_backward(const Hops& hops, const HopsGradients& gradients, Stream stre
   with_row_type(hops.scalar, {hops.lstm, hops.cnn}, [&](auto zero, auto pack) {
     using T = decltype(zero);
     constexpr int N = decltype(pack)::value;
-    const auto launch = [&](auto kernel, int64_t threads, auto... more) {
-      kernel<<<blocks_for(threads), kRowThreads, 0, stream>>>(hops, gradients, more...);
-    };
-    launch(backward_to_entries<T, N>, hops.pair_count * kWarp);
-    if (gradients.by_claim) launch(link_in_order, hops.pair_count);
-    if (const Packs packs = packs_for<N>(hops, &Memory::query_gradient); packs.lstm + packs.cnn) {
-      launch(backward_to_claims<T, N>, hops.claim_count * (packs.lstm + packs.cnn), packs);
+    backward_to_entries<T, N>
+        <<<blocks_for(hops.pair_count * kWarp), kRowThreads, 0, stream>>>(hops, gradients);
+    if (gradients.by_claim) {
+      link_in_order<<<blocks_for(hops.pair_count), kRowThreads, 0, stream>>>(hops, gradients);
     }
-    if (const Packs packs = packs_for<N>(hops, &Memory::passage_gradient); packs.lstm + packs.cnn) {
-      launch(backward_to_documents<T, N>, hops.documents.count * (packs.lstm + packs.cnn), packs);
-    }
+    launch_sums<ToClaim, T, N>(hops, gradients, stream);
+    launch_sums<ToDocument, T, N>(hops, gradients, stream);
   });
   check_launch("memory_hops backward");
 }

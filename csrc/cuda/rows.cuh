@@ -41,6 +41,17 @@ void with_row_type(Scalar scalar, std::initializer_list<Memory> memories, const 
   });
 }
 
+// For a whole warp: starts moving the first `count` elements into L2. A warp that waited for each
+// group of rows in turn would leave the memory idle for most of its life.
+template <typename T>
+__device__ inline void prefetch(const T* first, int64_t count) {
+  constexpr int kStep = 128 / sizeof(T), kMost = 16384 / sizeof(T);
+  const int end = static_cast<int>(min(count, int64_t{kMost}));
+  for (int i = lane_index() * kStep; i < end; i += kWarp * kStep) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(first + i));
+  }
+}
+
 template <int N, bool Aligned = true, typename T>
 __device__ inline Pack<T, N> load_pack(const T* at) {
   if constexpr (Aligned) {
@@ -65,15 +76,15 @@ struct Sums {
 
   // Adds weight(j) times row j for j < length. `column` points into row 0.
   template <typename Weight>
-  __device__ void add_rows(const T* column, int64_t width, int64_t length, const Weight& weight) {
-    for (int64_t first = 0; first < length; first += kRowsInFlight) {
+  __device__ void add_rows(const T* column, int width, int length, const Weight& weight) {
+    for (int first = 0; first < length; first += kRowsInFlight, column += kRowsInFlight * width) {
       Pack<T, N> rows[kRowsInFlight];
       Wide<T> weights[kRowsInFlight];
 #pragma unroll
       for (int r = 0; r < kRowsInFlight; ++r) {
-        const int64_t j = min(first + r, length - 1);
+        const int j = min(r, length - 1 - first);
         rows[r] = load_pack<N>(column + j * width);
-        weights[r] = weight(j);
+        weights[r] = weight(first + j);
       }
 #pragma unroll
       for (int r = 0; r < kRowsInFlight; ++r) {
@@ -92,22 +103,24 @@ struct Sums {
 
 // For a whole warp: lane r < count gets the dot product of query(r) with row r of `rows`.
 template <typename T, int N, bool QueriesAligned = true, typename Query>
-__device__ inline Wide<T> row_dots(const Query& query, const T* rows, int count, int64_t width) {
+__device__ inline Wide<T> row_dots(const Query& query, const T* rows, int count, int width) {
   Wide<T> mine = 0;
   for (int first = 0; first < count; first += kRowsInFlight) {
-    const T *left[kRowsInFlight], *right[kRowsInFlight];
+    const T* left[kRowsInFlight];
+    int right[kRowsInFlight];
 #pragma unroll
     for (int r = 0; r < kRowsInFlight; ++r) {
       const int j = min(first + r, count - 1);
       left[r] = query(j);
-      right[r] = rows + j * width;
+      right[r] = j * width;
     }
     Wide<T> sums[kRowsInFlight] = {};
-    for (int64_t column = lane_index() * N; column < width; column += kWarp * N) {
+#pragma unroll 1
+    for (int column = lane_index() * N; column < width; column += kWarp * N) {
 #pragma unroll
       for (int r = 0; r < kRowsInFlight; ++r) {
         const auto a = load_pack<N, QueriesAligned>(left[r] + column);
-        const auto b = load_pack<N>(right[r] + column);
+        const auto b = load_pack<N>(rows + (right[r] + column));
 #pragma unroll
         for (int i = 0; i < N; ++i) sums[r] += widen(a.values[i]) * widen(b.values[i]);
       }

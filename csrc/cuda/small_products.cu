@@ -57,7 +57,8 @@ __global__ void multiply_tiles(const __grid_constant__ Products products) {
   }
 #pragma unroll
   for (int i = 0; i < kRowsPerThread; ++i) {
-    const int64_t row = first_row + threadIdx.y + i * kTileWarps, column = first_column + threadIdx.x;
+    const int64_t row = first_row + threadIdx.y + i * kTileWarps,
+                  column = first_column + threadIdx.x;
     if (row < product.rows && column < product.columns) {
       static_cast<T*>(product.out)[row * product.columns + column] = narrow<T>(sums[i]);
     }
