@@ -56,7 +56,7 @@ def evaluate(
         str | None, typer.Option(metavar="ADDRESS", help="Score through a running server.")
     ] = None,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
-    precision: Annotated[str, typer.Option(help="auto, float32, bfloat16 or float16.")] = "auto",
+    precision: Annotated[str, typer.Option(help="As in `clstance predict`.")] = "auto",
     columns: reading.Columns = None,
     labels: reading.Labels = None,
     label_file: reading.LabelFile = None,

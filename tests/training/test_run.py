@@ -161,6 +161,16 @@ def test_settings_that_do_not_fit_init_are_refused(spanish, memnet_folder, model
         train(Recipe(init=str(memnet_folder), model=model, **QUICK), target=spanish)
 
 
+@pytest.mark.parametrize("role", ["dev", "test"])
+def test_a_held_out_label_that_training_lacks_must_be_built_in(recipe, english, spanish, role):
+    related = [example for example in english if example.labels != ("unrelated",)]
+    run = train(recipe("memnet"), related, **{role: spanish})
+    assert run.summary[role]["classes"]["unrelated"]["support"] == 12
+    renamed = relabelled(spanish, {label: label for label in STANCES} | {"agree": "supports"})
+    with pytest.raises(InputError, match="the data has the label 'supports'"):
+        train(recipe("memnet", steps=10**6), english, **{role: renamed})
+
+
 def test_a_teacher_mixes_with_gold_and_labels_the_rest(recipe, english, spanish, memnet_folder):
     teacher = clstance.load(memnet_folder, "cpu")
     unlabelled = [replace(example, labels=()) for example in spanish]

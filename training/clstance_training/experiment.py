@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 from dataclasses import dataclass
 from multiprocessing import get_context
@@ -14,7 +15,7 @@ import numpy as np
 import torch
 
 from clstance.devices import find_device
-from clstance.errors import InputError
+from clstance.errors import ClstanceError, InputError
 from clstance.items import Task
 from clstance.records import ReadOptions
 from clstance_training import ranks
@@ -169,6 +170,11 @@ def _finished(jobs: list[Job], processes: int) -> Iterator[tuple[Job, dict[str, 
     try:
         futures = {pool.submit(_run, job): job for job in jobs}
         yield from ((futures[future], future.result()) for future in as_completed(futures))
+    except BrokenProcessPool:
+        raise ClstanceError(
+            "a run's process was killed, perhaps for lack of memory; repeat the command with fewer "
+            "--jobs to go on"
+        ) from None
     finally:
         pool.shutdown(cancel_futures=True)
 

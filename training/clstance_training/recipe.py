@@ -129,7 +129,9 @@ class Recipe(BaseModel):
 
     def with_defaults_for(self, kind: str, lora_rank: int) -> "Recipe":
         defaults = dict(_KIND_DEFAULTS[kind])
-        if lora_rank:
+        if kind == "memnet":
+            defaults["encoder_learning_rate"] = self.learning_rate
+        elif lora_rank:
             defaults["encoder_learning_rate"] = _LORA_LEARNING_RATE
         unset = {key: value for key, value in defaults.items() if key not in self.model_fields_set}
         return self.model_copy(update=unset)

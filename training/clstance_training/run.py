@@ -19,8 +19,9 @@ from clstance_training import ranks
 from clstance_training.batches import Pool
 from clstance_training.card import model_card
 from clstance_training.distillation import check_teacher, distil
-from clstance_training.evaluation import Result, evaluate, evidence_needed, task_of
+from clstance_training.evaluation import Result, evaluate, evidence_needed, scored_labels, task_of
 from clstance_training.examples import Example
+from clstance_training.labelling import label_set
 from clstance_training.loop import History, Loop
 from clstance_training.monitor import Monitor, console
 from clstance_training.objectives import objective_for
@@ -89,7 +90,12 @@ class _Training:
         self.task = task_of(self.sets.training)
         self.fingerprint = fingerprint(recipe, given)
         torch.manual_seed(recipe.seed)
-        self.model = starting_model(recipe, self.task, [*self.sets.training, *self.sets.dev])
+        # A fold may hold a rare label's only examples.
+        labelled = [*given.training, *(given.test if recipe.folds else ())]
+        self.model = starting_model(recipe, self.task, [*labelled, *given.dev])
+        if held_out := [*given.dev, *given.test]:
+            # A label that training never sees is likelier a mistake, best reported now.
+            scored_labels(held_out, recipe.model.get("labels") or label_set(labelled, ()))
         self.recipe = recipe.with_defaults_for(self.model.config.kind, self.model.config.lora_rank)
         if self.recipe.batch_size % ranks.world_size():
             raise InputError(

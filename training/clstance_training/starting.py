@@ -43,6 +43,7 @@ def starting_model(recipe: Recipe, task: Task, examples: Sequence[Example]) -> M
         raise InputError(
             f"model.kind is {recipe.model['kind']}, but init {recipe.init} is a {model.config.kind}"
         )
+    model.configure(tolerates_int8=False)  # It was measured on weights that are about to change.
     model.relabel(_labels(recipe, task, examples, model.config.labels))
     wanted = model_config(model.config.model_dump() | recipe.model, task)
     model.use_lora(wanted.lora_rank)

@@ -63,7 +63,7 @@ class Stepper:
         ]
 
     def _full_rate(self, part: str, parameter: nn.Parameter) -> float:
-        if part == "encoder":
+        if part in ("encoder", "claim_encoder", "passage_encoder"):
             return self.recipe.encoder_learning_rate
         # Adam moves all entries of a bilinear matrix at once, and the vectors on its two sides are
         # mostly positive: at the full rate, one step changes a score by several times its size.
