@@ -63,7 +63,9 @@ class Reader(StanceModel[ReaderConfig, ReaderFeatures]):
     def match(self, groups: Sequence[Group]) -> list[ReaderFeatures]:
         pairs = [(claim, document) for claims, document in groups for claim in claims]
         clipped = [([*map(self.clip, claims)], document.passages) for claims, document in groups]
-        ranked = (self._frozen_ranker or self._rank)(clipped)
+        # A model in training keeps no projected words, since its ranker may be fitted again.
+        rank = self._frozen_ranker or (FrozenRanker(self.ranker) if text_kernels() else self._rank)
+        ranked = rank(clipped)
         return [self._features(*pair, each) for pair, each in zip(pairs, ranked, strict=True)]
 
     def _rank(self, groups: Sequence[tuple[Sequence[Weighted], Weighted]]) -> Iterator[Ranked]:

@@ -74,7 +74,7 @@ def test_a_cached_pair_gives_as_much_evidence_as_is_asked(reader_folder):
     assert [len(stance.predict([PAIRS[3]], count)[0].evidence) for count in (1, 4, 0)] == [1, 4, 0]
 
 
-def test_the_compiled_ranker_equals_the_one_that_is_trained(tiny_encoder):
+def test_the_compiled_ranker_equals_the_one_that_is_trained(tiny_encoder, monkeypatch):
     model = tiny_model("reader", tiny_encoder)
     for parameter in model.ranker.parameters():
         parameter.data += 0.2 * torch.randn_like(parameter)
@@ -88,6 +88,7 @@ def test_the_compiled_ranker_equals_the_one_that_is_trained(tiny_encoder):
         compiled = frozen.featurize(pairs)
     finally:
         torch.set_num_threads(threads)
+    monkeypatch.setattr("clstance.models.reader.text_kernels", lambda: None)
     for found, expected in zip(compiled, model.featurize(pairs), strict=True):
         np.testing.assert_allclose(found.signals, expected.signals, atol=1e-4)
         np.testing.assert_allclose(found.scores, expected.scores, rtol=1e-3)

@@ -15,7 +15,7 @@ from clstance.models import Reader, build_model
 from clstance.models.stance import StanceModel
 from clstance.predictors import load
 from clstance_training.builtin.framing_data import framing_sets
-from clstance_training.builtin.stance_data import ranker_examples, stance_sets
+from clstance_training.builtin.stance_data import memnet_sets, ranker_examples, stance_sets
 from clstance_training.distillation import blend, teacher_probabilities
 from clstance_training.examples import Example
 from clstance_training.ranker import fit_ranker
@@ -90,7 +90,10 @@ class Workshop:
             labels = model_config(recipe.model, self.task).labels
             taught = blend(self.sets.training, self.soft_labels(), labels, recipe.teacher_weight)
             sources = len(self.sets.source)
-            train(recipe, taught[:sources], taught[sources:], self.sets.dev, folder)
+            sets = Sets(taught[:sources], taught[sources:], self.sets.dev)
+            if recipe.model["kind"] == "memnet":
+                sets = memnet_sets(sets)
+            train(recipe, *sets[:3], folder)
         return folder
 
 

@@ -97,3 +97,20 @@ def ranker_examples(sets: Sets, data: Path) -> list[Example]:
     parts = ("opennews", "translated", "titles", "mismatched")
     kept = [example for example in sets.training if example.columns["part"] in parts]
     return [*kept, *fnc_split(data)[0], *read_examples([data / "arc"], "stance")]
+
+
+def memnet_sets(sets: Sets) -> Sets:
+    """The pairs that share words when they are related. The network's TF-IDF gate hides any other
+    document from it, and those would only blur its line between related and unrelated."""
+    boosts = {"fnc": 2, "fnc unrelated": 6, "opennews": 1, "mismatched": 4, "titles": 1, "ans": 0.5}
+
+    def within_a_language(examples: Iterable[Example]) -> list[Example]:
+        return [
+            example for example in examples if derive.claim_language(example) == example.language
+        ]
+
+    def chosen(examples: Iterable[Example]) -> list[Example]:
+        kept = (e for e in within_a_language(examples) if e.columns["part"] in boosts)
+        return [replace(e, weight=e.weight * boosts[e.columns["part"]]) for e in kept]
+
+    return Sets(chosen(sets.source), chosen(sets.target), within_a_language(sets.dev))
