@@ -113,7 +113,7 @@ class Predictor(ABC, Generic[ResultT]):
                     answers[job.key] = known
                 else:
                     waiting[job.key] = job
-        for batch in self._batches([*waiting.values()]):
+        for batch in self._batches(list(waiting.values())):
             for job, result in zip(batch, self._run_batch(batch), strict=True):
                 answers[job.key] = result
                 if not result.error:

@@ -95,10 +95,6 @@ class Layer(nn.Module):
         update = self.contract(linear_gelu(hidden, self.expand))
         return add_layer_norm(hidden, self._drop(update), self.output_norm)
 
-    def tensors(self) -> list[Tensor]:
-        """The weight and bias of each part, in the order of their use."""
-        return [getattr(part, kind) for part in self.children() for kind in ("weight", "bias")]
-
     def _drop(self, hidden: Tensor) -> Tensor:
         return dropout(hidden, self.shape.dropout, self.training)
 
@@ -133,6 +129,11 @@ class BertEncoder(Encoder):
     @property
     def device(self) -> torch.device:
         return self.words.device
+
+    def layer_tensors(self) -> list[list[Tensor]]:
+        """The weight and bias of each part of each layer, in the order of their use."""
+        kinds = "weight", "bias"
+        return [[getattr(p, k) for p in layer.children() for k in kinds] for layer in self.layers]
 
     def freeze(self, precision: str, tolerates_int8: bool = False) -> None:
         self.eval().requires_grad_(False)

@@ -47,7 +47,7 @@ class IntegerPass:
         small = (encoder.position_table, encoder.segment_table, *encoder.norm.parameters())
         self._kernel = kernels.IntegerEncoder(
             [encoder.words.numpy(), *(tensor.detach().numpy().copy() for tensor in small)],
-            [[tensor.detach().numpy() for tensor in layer.tensors()] for layer in encoder.layers],
+            [[tensor.detach().numpy() for tensor in layer] for layer in encoder.layer_tensors()],
             shape.width,
             shape.inner_width,
             shape.heads,

@@ -1,10 +1,11 @@
 """Any other Hugging Face encoder, through transformers' own forward pass on padded rows."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from clstance.encoders.base import (
     FLOAT_TYPES,
@@ -60,7 +61,7 @@ class PaddedEncoder(Encoder):
         return (hidden.float() * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
 
 
-def _load_model(folder: Path) -> nn.Module:
+def _load_model(folder: Path) -> Any:
     from transformers import AutoModel
     from transformers.utils import logging
 

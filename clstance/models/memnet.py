@@ -105,7 +105,9 @@ class Memnet(StanceModel[MemnetConfig, MemnetFeatures]):
         vectors = {key: self.cache.get(key) for key in keys}
         if new := {key: g for key, g in zip(keys, groups, strict=True) if vectors[key] is None}:
             both = torch.cat(self.encode([*new.values()], encoder)[:2], 1)
-            parts = torch.split_with_sizes_copy(both, [len(g.tokens) for g in new.values()])
+            parts = torch.ops.aten.split_with_sizes_copy(
+                both, [len(g.tokens) for g in new.values()]
+            )
             for (key, group), part in zip(new.items(), parts, strict=True):
                 vectors[key] = part
                 self.cache.put(key, part, part.nbytes + group.nbytes)

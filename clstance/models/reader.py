@@ -81,7 +81,7 @@ class Reader(StanceModel[ReaderConfig, ReaderFeatures]):
         room = self.config.max_tokens - self.tokenizer.pair_overhead - len(claim)
         texts = claim, _best_tokens(passages, scores, room)
         ids = self.tokenizer.pair(*(texts[::-1] if self.config.claim_last else texts))
-        truncated = len(passages[scores.argmax()]) > room or len(claim) < len(whole.weights)
+        truncated = len(passages[int(scores.argmax())]) > room or len(claim) < len(whole.weights)
         settled = unrelated if self._settles(unrelated) else None
         return ReaderFeatures(document, len(ids), truncated, settled, ids, signals, scores)
 

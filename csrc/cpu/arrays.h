@@ -13,7 +13,7 @@ namespace py = pybind11;
 template <typename T>
 using Array = py::array_t<T, py::array::c_style | py::array::forcecast>;
 
-// Raises ValueError. Callers inside the package never see it: it keeps a slip from corrupting memory.
+// Raises ValueError, so that a slip in the Python package cannot corrupt memory.
 inline void require(bool condition, const char* message) {
   if (!condition) throw py::value_error(message);
 }

@@ -49,7 +49,8 @@ __global__ void __launch_bounds__(kNormWarps* kWarp) add_and_normalize(AddNorm n
     Values out;
 #pragma unroll
     for (int j = 0; j < kNormPack; ++j) {
-      out.values[j] = narrow<T>(values[i][j] * scale * widen(gain.values[j]) + widen(bias.values[j]));
+      out.values[j] =
+          narrow<T>(values[i][j] * scale * widen(gain.values[j]) + widen(bias.values[j]));
     }
     static_cast<Values*>(norm.out)[row * packs + pack] = out;
   }

@@ -54,7 +54,9 @@ def test_caches_change_no_answer(folder):
         with ThreadPoolExecutor(3) as pool:
             found = list(pool.map(lambda pair, p=predictor: p.predict([pair])[0], PAIRS * 2))
         np.testing.assert_allclose(table(found), np.tile(expected, (2, 1)), atol=2e-3)
-    assert predictor.cache_hits >= len(PAIRS)
+    hits = predictor.cache_hits
+    predictor.predict(PAIRS)
+    assert predictor.cache_hits == hits + len(PAIRS)
 
 
 def test_an_item_is_run_once_and_each_caller_owns_its_result(folder):

@@ -63,7 +63,8 @@ class Attention {
         for (int i = 0; i < 2 && 2 * k + i < head.key_count; ++i) {
           pair[i] = _mm256_cvtps_epi32(load(values + (2 * k + i) * head.stride) * factors);
         }
-        store(words + k * kPanel, _mm256_blend_epi16(pair[0], _mm256_slli_epi32(pair[1], 16), 0xaa));
+        store(words + k * kPanel,
+              _mm256_blend_epi16(pair[0], _mm256_slli_epi32(pair[1], 16), 0xaa));
       }
     }
   }

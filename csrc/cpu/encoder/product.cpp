@@ -15,6 +15,13 @@
 namespace clstance::cpu::encoder {
 namespace {
 
+// The assemblers that come with older compilers do not know AVX-VNNI.
+#if __GNUC__ >= 11 || __clang_major__ >= 12
+constexpr bool kWithAvxVnni = true;
+#else
+constexpr bool kWithAvxVnni = false;
+#endif
+
 enum class Instructions { Avx2, AvxVnni, Avx512Vnni };
 
 Instructions find_instructions() {
@@ -24,7 +31,7 @@ Instructions find_instructions() {
     return Instructions::Avx512Vnni;
   }
   const bool has_leaf = eax >= 1 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx);
-  return has_leaf && (eax >> 4 & 1) ? Instructions::AvxVnni : Instructions::Avx2;
+  return kWithAvxVnni && has_leaf && (eax >> 4 & 1) ? Instructions::AvxVnni : Instructions::Avx2;
 }
 
 Instructions instructions() {
@@ -198,8 +205,8 @@ template <int Bits, int Panels>
 
 // Runs `Kernel` on every tile, Columns at a time, from `column` for as long as that many are left.
 template <void (*Kernel)(const Tile&), int Columns>
-[[CLSTANCE_AVX2, gnu::flatten]] int sweep(const Rows& rows, const Matrix& matrix, int column,
-                                          float* out, int64_t stride) {
+[[CLSTANCE_AVX2]] int sweep(const Rows& rows, const Matrix& matrix, int column, float* out,
+                            int64_t stride) {
   const int64_t depth = matrix.depth;
   for (; column + Columns <= matrix.columns; column += Columns) {
     const int next = column + Columns < matrix.columns ? column + Columns : column;
@@ -220,7 +227,7 @@ void multiply_with(const Rows& rows, const Matrix& matrix, float* out, int64_t s
     column = sweep<tile_512<Bits, 2>, 2 * kPanel>(rows, matrix, column, out, stride);
     sweep<tile_512<Bits, 1>, kPanel>(rows, matrix, column, out, stride);
   } else if (instructions() == Instructions::AvxVnni) {
-    sweep<tile_256<Bits, true>, kPanel>(rows, matrix, 0, out, stride);
+    sweep<tile_256<Bits, kWithAvxVnni>, kPanel>(rows, matrix, 0, out, stride);
   } else if constexpr (Bits == 8) {
     sweep<tile_256_narrow_sums, kPanel>(rows, matrix, 0, out, stride);
   } else {

@@ -34,7 +34,8 @@ CLSTANCE_ROW void store(Word* to, __m256i words) {
 CLSTANCE_ROW void round_to_16_bits(const float* row, int width, float scale, Word* words) {
   const float factor = 1 / scale;
   for (int i = 0; i < width; i += 16) {
-    const __m256i packed = _mm256_packs_epi32(rounded(row + i, factor), rounded(row + i + 8, factor));
+    const __m256i packed =
+        _mm256_packs_epi32(rounded(row + i, factor), rounded(row + i + 8, factor));
     store(words + i / 2, _mm256_permute4x64_epi64(packed, 0b11'01'10'00));
   }
 }
@@ -86,8 +87,8 @@ CLSTANCE_ROW float scale_for_8_bits(const float* row, int width, float group_len
   for (int i = 0; i < width; i += 32) {
     const Floats a = load(row + i), b = load(row + i + 8), c = load(row + i + 16),
                  d = load(row + i + 24);
-    largest = at_least(largest, at_least(at_least(absolute(a), absolute(b)),
-                                         at_least(absolute(c), absolute(d))));
+    largest = at_least(
+        largest, at_least(at_least(absolute(a), absolute(b)), at_least(absolute(c), absolute(d))));
     Floats squares = a * a + b * b + c * c + d * d;
     total += squares;
     squares += _mm256_permute_ps(squares, 0b10'11'00'01);

@@ -29,9 +29,8 @@ Text text_of(const py::str& text) {
 
 std::vector<Span> split_passages(const py::str& string) {
   std::vector<Span> spans;
-  text_of(string).visit([&](const auto* units, size_t length) {
-    spans = Splitter(units, length).passages();
-  });
+  text_of(string).visit(
+      [&](const auto* units, size_t length) { spans = Splitter(units, length).passages(); });
   return spans;
 }
 
@@ -128,7 +127,8 @@ class Paired {
                 std::min(table.shape(0), rows.size()) >= claims_.vocabulary,
             "the word tables have wrong shapes");
     const int64_t width = vectors.shape(1), count = cells_.size() - 1;
-    const Words words{vectors.data(), table.data(), centre.data(), rows.data(), width, centre.size()};
+    const Words words{vectors.data(), table.data(), centre.data(),
+                      rows.data(),    width,        centre.size()};
     const size_t known = vectors.shape(0);
     for (const Texts& texts : {claims_, passages_}) {
       for (const int32_t id : std::span(texts.ids, texts.offsets[texts.count])) {

@@ -61,7 +61,7 @@ struct Vocabulary {
   }
 };
 
-// Writes each text's unit sum of weighted vectors, and the direction of all their raw vectors' mean.
+// Writes each text's unit sum of weighted vectors, and the direction of their raw vectors' mean.
 void summarize(const Texts& texts, int64_t first, int64_t end, const Vocabulary& vocabulary,
                const Words& words, float* sums, float* direction) {
   cpu::vectorized([&](auto) {
@@ -76,7 +76,8 @@ void summarize(const Texts& texts, int64_t first, int64_t end, const Vocabulary&
     const int64_t width = words.raw_width;
     for (int64_t i = 0; i < width; ++i) direction[i] = -words.centre[i];
     for (size_t word = 0; word < vocabulary.ids.size(); ++word) {
-      const float* ahead = words.table + vocabulary.ids[std::min(word + 2, vocabulary.ids.size() - 1)] * width;
+      const float* ahead =
+          words.table + vocabulary.ids[std::min(word + 2, vocabulary.ids.size() - 1)] * width;
       for (int64_t i = 0; i < width; i += 16) __builtin_prefetch(ahead + i);
       const float share = float(vocabulary.counts[word]) / vocabulary.of_token.size();
       add_scaled(direction, words.table + vocabulary.ids[word] * width, share, width);
@@ -209,7 +210,8 @@ void cosines(const Texts& claims, const Texts& passages, const Pairs& pairs, flo
   for (int64_t document = 0; document < pairs.documents; ++document) {
     for (int64_t pair = pairs.pairs[document]; pair < pairs.pairs[document + 1]; ++pair) {
       const int64_t* claim = claims.offsets + pairs.claim[pair];
-      for (int64_t t = claim[0]; t < claim[1]; ++t) claim_vector[claims.ids[t]] += claims.weights[t];
+      for (int64_t t = claim[0]; t < claim[1]; ++t)
+        claim_vector[claims.ids[t]] += claims.weights[t];
       for (int64_t p = pairs.passages[document]; p < pairs.passages[document + 1]; ++p) {
         float sum = 0;
         for (int64_t t = passages.offsets[p]; t < passages.offsets[p + 1]; ++t) {
@@ -222,8 +224,8 @@ void cosines(const Texts& claims, const Texts& passages, const Pairs& pairs, flo
   }
 }
 
-void match_words(const Texts& claims, const Texts& passages, const Pairs& pairs,
-                 const Words& words, int threads, const Matches& out) {
+void match_words(const Texts& claims, const Texts& passages, const Pairs& pairs, const Words& words,
+                 int threads, const Matches& out) {
   std::vector<float> directions(claims.count * words.raw_width);
   Vocabulary vocabulary;
   for (int64_t claim = 0; claim < claims.count; ++claim) {

@@ -37,7 +37,7 @@ struct Matches {
 void weigh(const Texts& texts, const float* idf, float* weights);
 void cosines(const Texts& claims, const Texts& passages, const Pairs& pairs, float* out);
 // No text may be empty.
-void match_words(const Texts& claims, const Texts& passages, const Pairs& pairs,
-                 const Words& words, int threads, const Matches& out);
+void match_words(const Texts& claims, const Texts& passages, const Pairs& pairs, const Words& words,
+                 int threads, const Matches& out);
 
 }  // namespace clstance::text

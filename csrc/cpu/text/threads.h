@@ -10,12 +10,12 @@
 namespace clstance::text {
 
 // Cuts items into at most `threads` runs of about equal work, and of at least `least_work`, which
-// should repay starting a thread. `work` has the running total before each item, and after the last.
+// should repay starting a thread. `work` has the running totals, from 0.
 inline std::vector<int64_t> cut_evenly(const std::vector<int64_t>& work, int64_t least_work,
                                        int threads) {
   constexpr int kMostThreads = 8;
-  const int64_t runs = std::clamp<int64_t>(work.back() / least_work, 1,
-                                           std::clamp(threads, 1, kMostThreads));
+  const int64_t runs =
+      std::clamp<int64_t>(work.back() / least_work, 1, std::clamp(threads, 1, kMostThreads));
   std::vector<int64_t> cuts;
   for (int64_t run = 0; run < runs; ++run) {
     cuts.push_back(std::ranges::lower_bound(work, work.back() * run / runs) - work.begin());

@@ -149,7 +149,8 @@ std::vector<int32_t> Unigram::encode(std::span<const Text> texts, int64_t* count
   if (!scratch) scratch = std::make_unique<Scratch>();
   for (const Text& text : texts) {
     const size_t before = ids.size();
-    text.visit([&](const auto* units, size_t length) { encode_text(units, length, *scratch, ids); });
+    text.visit(
+        [&](const auto* units, size_t length) { encode_text(units, length, *scratch, ids); });
     *counts++ = ids.size() - before;
   }
   if (scratch->normalized.capacity() > 1 << 16) return ids;  // frees what one huge word took

@@ -1,8 +1,8 @@
 // A SentencePiece unigram tokenizer that works word by word.
 //
 // The library adds float32 scores over the whole text, so deep in a long one rounding decides near
-// ties, and a word's pieces depend on where it stands. Here, as in `tokenizers`, each word is scored
-// alone in double precision. That also lets the pieces of recent words be remembered.
+// ties, and a word's pieces depend on where it stands. Here, as in `tokenizers`, each word is
+// scored alone in double precision. That also lets the pieces of recent words be remembered.
 #pragma once
 
 #include <array>
