@@ -13,8 +13,8 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -72,6 +72,11 @@ class Benchmark:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         for size in XLMR_SHAPES.keys() & options.rows:
             self.models[size] = str(write_random_framing(size, scratch))
+        with ThreadPoolExecutor(1) as pool:  # the server starts while the rivals load
+            starting = pool.submit(self.serve, stack, self.models, "--cache-bytes=0")
+            self.stock_stance = StockStance(options.stance, self.device)
+            self.stock_framing = StockFraming(options.framing, self.device)
+            self.server, self.client = starting.result()
 
     def serve(self, stack: ExitStack, names, *flags: str):
         models = (f"--model={name}={self.models[name]}" for name in names)
@@ -81,18 +86,6 @@ class Benchmark:
 
     def open(self, name: str, **settings):
         return clstance.load(name, self.device, self.options.precision, **settings)
-
-    @cached_property
-    def client(self) -> clstance.Client:
-        return self.serve(self.stack, self.models, "--cache-bytes=0")[1]
-
-    @cached_property
-    def stock_stance(self) -> StockStance:
-        return StockStance(self.models["stance"], self.device)
-
-    @cached_property
-    def stock_framing(self) -> StockFraming:
-        return StockFraming(self.models["framing"], self.device)
 
     def articles_a_second(self, sides: list[Callable], count: int) -> list[float]:
         """The best of the rounds, in which the sides take turns."""

@@ -101,6 +101,8 @@ def mosec_server(model: str, device: str) -> Iterator[Call]:
                     break
                 except (OSError, ValueError):
                     time.sleep(0.3)
+            if process.poll() is not None:
+                sys.exit("mosec did not start")
             yield call
         finally:
             process.terminate()
