@@ -81,7 +81,7 @@ def evaluate(
     }
     if task == "framing":
         scores["top_frame_accuracy"] = _top_frame_accuracy(gold, results, labels)
-    elif evidence_needed(examples):
+    elif evidence_needed(examples) and any(getattr(each, "evidence", ()) for each in results):
         scores["evidence"] = _evidence_precision(examples, results)
     if trained_on:
         scores["overlap"] = overlap(examples, trained_on)
