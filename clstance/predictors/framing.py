@@ -6,7 +6,7 @@ from clstance.items import Article, FramingResult
 from clstance.labels import language_code
 from clstance.predictor import NOT_FINITE, Job, Predictor
 
-CLOSE_LOG_ODDS = 0.03
+CLOSE_LOG_ODDS = 0.06  # twice the typical error that int8 makes in the built-in model
 
 
 class FramingPredictor(Predictor[FramingResult]):
