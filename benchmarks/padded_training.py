@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
+from clstance.text.ragged import Ragged
 from clstance_ext import reference
 
 
@@ -18,8 +19,10 @@ def padded(rows, device):
 
 def pretrained(model):
     """transformers' own encoder. Its word table is frozen, as clstance's is."""
-    from transformers import AutoModel
+    from transformers import AutoModel, logging
 
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
     encoder = AutoModel.from_pretrained(model.config.encoder.folder(), add_pooling_layer=False)
     encoder.get_input_embeddings().requires_grad_(False)
     return encoder
@@ -39,10 +42,11 @@ class PaddedFramer(nn.Module):
     def __init__(self, model):
         super().__init__()
         self.encoder = pretrained(model)
+        self.with_controls = model.tokenizer.singles
 
     def forward(self, features, device):
-        titles = [(article.title or article.body)[0] for article in features]
-        bodies = [(article.body or article.title)[0] for article in features]
+        titles = self.with_controls(Ragged.of([article.parts[0] for article in features]))
+        bodies = self.with_controls(Ragged.of([article.parts[-1] for article in features]))
         return torch.cat([self.mean(titles, device), self.mean(bodies, device)], 1)
 
     def mean(self, rows, device):
