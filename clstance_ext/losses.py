@@ -103,6 +103,6 @@ def _supcon_shapes(embeddings: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
     return gradient.new_empty(()), gradient
 
 
-@kernels.fake("_scale_gradient")
-def _scaled_shape(gradient: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
-    return gradient.new_empty(gradient.shape, dtype=dtype)
+@kernels.fake("_scale_gradients")
+def _scaled_shapes(gradients: list[Tensor], factor: Tensor, dtype: torch.dtype) -> list[Tensor]:
+    return [gradient.new_empty(gradient.shape, dtype=dtype) for gradient in gradients]

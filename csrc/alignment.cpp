@@ -29,9 +29,8 @@ const AlignmentKernels& kernels_for(const Tensor& tensor) {
   return cpu::alignment_kernels();
 }
 
-bool wants_gradient(const Alignment& job) {
-  return job.sides[kSource].products || job.sides[kTarget].products;
-}
+// A GPU kernel that tallies these rows has as many blocks as there are slots.
+int64_t slots_for(int64_t rows) { return std::min<int64_t>(ceil_div(rows, 8), 4096); }
 
 template <typename Visit>
 void for_blocks(const PairBlock& whole, int64_t rows, int64_t columns, const Visit& visit) {
@@ -100,18 +99,13 @@ void pairs_by_products(const Alignment& job, const Tensor& like, Workspace& spac
   }
 }
 
-// The tiles in one block of the tensor-core kernels, for each side.
-std::pair<int64_t, int64_t> tiles_per_block(const Alignment& job) {
-  const int64_t columns = even_step(job.sides[kTarget].padded / kTile, kMaxTargetTiles, 1);
-  const int64_t limit = std::min<int64_t>(kTilesPerBlock / columns, cuda::kMaxTilesPerSide);
-  return {even_step(job.sides[kSource].padded / kTile, limit, 1), columns};
-}
-
 void pairs_by_tiles([[maybe_unused]] const Alignment& job, [[maybe_unused]] Workspace& space) {
 #ifdef CLSTANCE_WITH_CUDA
-  const auto [rows, columns] = tiles_per_block(job);
+  const int64_t columns = even_step(job.sides[kTarget].padded / kTile, kMaxTargetTiles, 1);
+  const int64_t limit = std::min<int64_t>(kTilesPerBlock / columns, cuda::kMaxTilesPerSide);
+  const int64_t rows = even_step(job.sides[kSource].padded / kTile, limit, 1);
   cuda::TileBuffers buffers{};
-  if (wants_gradient(job)) {
+  if (job.sides[kSource].products || job.sides[kTarget].products) {
     buffers.coefficients = space.array<uint32_t>(rows * columns * cuda::kCoefficientBytes / 4);
     buffers.live = space.array<uint8_t>(rows * columns);
   }
@@ -148,9 +142,7 @@ void visit_all_pairs(Alignment& job, const Tensor& like, const bool (&wanted)[2]
     side.products = tiled ? space.bytes(size) : space.zeros(size);
     side.weights = static_cast<char*>(side.products) + column * job.stride;
   }
-  const int64_t rows = job.sides[kSource].count + job.sides[kTarget].count;
-  const auto [down, across] = tiled ? tiles_per_block(job) : std::pair<int64_t, int64_t>{1, 1};
-  job.tallies = space.slots<Tally>(rows, down * across);
+  job.tallies = space.slots<Tally>(slots_for(job.sides[kSource].padded + job.sides[kTarget].padded));
 
   const AlignmentKernels& kernels = kernels_for(like);
   kernels.prepare(job, early.bytes(kernels.workspace(job)));
@@ -211,7 +203,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> alignment_with_gradients(
   if (empty) {
     for (const Tensor& result : {loss, parts, gradients[0], gradients[1]}) result.zero_();
   } else if (paired) {
-    job.tallies = space.slots<Tally>(source.size(0));
+    job.tallies = space.slots<Tally>(slots_for(source.size(0)));
     job.pairs = space.array<double>(1);
     kernels_for(source).paired(job);
   } else {

@@ -76,11 +76,11 @@ struct PairBlock {
 struct AlignmentKernels {
   // Bytes of working memory for `prepare`.
   int64_t (*workspace)(const Alignment&);
-  // Fills everything from `scales` to `sorted_labels`, and `centre`.
+  // Fills everything from `scales` to `sorted_labels`, and `centre`; tallies the closed form.
   void (*prepare)(const Alignment&, void* workspace);
   // Replaces a block's dot products (W, `pitch` apart) by coefficients; tallies, adds to `weights`.
   void (*hinges)(const Alignment&, const PairBlock&, void* dots, int64_t pitch);
-  // Adds the classes' closed form, and writes the gradients and the results.
+  // Writes the gradients and the results.
   void (*finish)(const Alignment&);
   // The whole of the row-by-row loss.
   void (*paired)(const Alignment&);
@@ -94,7 +94,7 @@ namespace cuda {
 const AlignmentKernels& alignment_kernels();
 
 // In half precision, tensor-core kernels stand in for `hinges` and the products around it. They
-// take a block of whole tiles, at most kMaxTilesPerSide each way, and a tally slot for each tile.
+// take a block of whole tiles, at most kMaxTilesPerSide each way.
 constexpr int kMaxTilesPerSide = 1024;
 constexpr int kCoefficientBytes = kTile * kTile / 4;
 struct TileBuffers {

@@ -11,7 +11,7 @@ struct PairCost {
 };
 
 // `pulled` is false where the closed form covers the pair, if its labels are the same.
-// A NaN distance costs nothing here: FinishRow passes NaN on.
+// A NaN distance costs nothing here: CentreRow passes NaN on.
 template <typename W>
 CLSTANCE_SHARED PairCost<W> pair_cost(W distance, W margin, bool same, bool pulled) {
   const W gap = margin - distance;
@@ -47,6 +47,37 @@ CLSTANCE_SHARED W scale_of(const AlignmentSide& side, int64_t row) {
   return side.scales ? static_cast<const W*>(side.scales)[row] : W(1);
 }
 
+// An input row that is not ignored.
+template <typename T>
+struct KeptRow {
+  using W = Wide<T>;
+  const T* input;
+  const W* centre;
+  W scale;
+  int64_t label, matches;  // `matches` counts the other side's rows in the closed form with it
+  int bucket;
+
+  CLSTANCE_ROW KeptRow(const Alignment& job, const AlignmentSide& side, const AlignmentSide& other,
+                       int64_t row)
+      : input(input_row<T>(job, side, row)),
+        centre(static_cast<const W*>(job.centre)),
+        scale(scale_of<W>(side, row)),
+        label(side.labels[row]),
+        bucket(bucket_of(label, job.ignore_index)) {
+    matches = bucket < kClasses ? bucket_size(other, bucket) : 0;
+  }
+
+  template <typename Team>
+  CLSTANCE_ROW W at(Team team, int d) const {
+    return team.load(input, d) * scale - centre[d];
+  }
+
+  // With no class of its own a row has no matches, and any finite mean will do.
+  CLSTANCE_ROW const W* class_mean(const Alignment& job, const AlignmentSide& side) const {
+    return static_cast<const W*>(side.means) + int64_t{bucket < kClasses ? bucket : 0} * job.width;
+  }
+};
+
 // The next three functors number the target's rows first, then the source's.
 template <typename T>
 struct MeasureRow {
@@ -62,97 +93,83 @@ struct MeasureRow {
   }
 };
 
+// Writes a sorted row, and tallies its part of the closed form.
 template <typename T>
 struct CentreRow {
   using W = Wide<T>;
   Alignment job;
 
   template <typename Team>
-  CLSTANCE_ROW void operator()(Team team, int64_t position) const {
-    const int64_t targets = job.sides[kTarget].padded;
-    const AlignmentSide& side = job.sides[position < targets ? kTarget : kSource];
-    if (position >= targets) position -= targets;
+  CLSTANCE_ROW Tally operator()(Team team, int64_t position) const {
+    const AlignmentSide& target = job.sides[kTarget];
+    const bool is_source = position >= target.padded;
+    if (is_source) position -= target.padded;
+    const AlignmentSide &side = job.sides[is_source ? kSource : kTarget],
+                        &other = job.sides[is_source ? kTarget : kSource];
     T* centred = static_cast<T*>(side.rows) + position * job.stride;
     W square = kInfinity<W>;
     int64_t label = job.ignore_index;
     int filled = 0;
-    if (position < kept_rows(side)) {
-      const int64_t row = side.order[position];
-      const T* input = input_row<T>(job, side, row);
-      const W scale = scale_of<W>(side, row), *centre = static_cast<const W*>(job.centre);
-      const auto value = [&](int d) {
-        return team.rounded(T{}, team.load(input, d) * scale - centre[d]);
-      };
-      label = side.labels[row];
-      square = team.sum(job.width, [&](int d) { return value(d) * value(d); });
-      team.fill(centred, job.width, value);
+    Tally tally;
+    if (position < kept_rows(side) && kept_rows(other) > 0) {
+      const KeptRow<T> row(job, side, other, side.order[position]);
+      label = row.label;
       filled = job.width;
+      team.fill(centred, filled, [&](int d) { return row.at(team, d); });
+      square = team.sum(filled, [&](int d) { return team.load(centred, d) * team.load(centred, d); });
+      // Also with no matches, since 0 × NaN is how a row that is not finite reaches the loss.
+      const W* mean = row.class_mean(job, target);
+      const W spread = team.sum(filled, [&](int d) {
+        const W offset = row.at(team, d) - mean[d];
+        return offset * offset;
+      });
+      tally = {{double(row.matches) * spread, 0 * spread, 0, is_source ? double(row.matches) : 0,
+                is_source ? double(kept_rows(other)) : 0}};
     }
     team.fill(centred + filled, job.stride - filled, [](int) { return W(0); });
     if (team.leads()) {
       static_cast<W*>(side.squares)[position] = square;
       side.sorted_labels[position] = label;
     }
+    return tally;
   }
 };
 
+// Adds the closed form's gradient to the products', and puts the row back in its place.
 template <typename T>
 struct FinishRow {
   using W = Wide<T>;
   Alignment job;
 
   template <typename Team>
-  CLSTANCE_ROW Tally operator()(Team team, int64_t position) const {
-    const AlignmentSide& target = job.sides[kTarget];
-    const bool is_source = position >= target.count;
-    if (is_source) position -= target.count;
+  CLSTANCE_ROW void operator()(Team team, int64_t position) const {
+    const bool is_source = position >= job.sides[kTarget].count;
+    if (is_source) position -= job.sides[kTarget].count;
     const AlignmentSide &side = job.sides[is_source ? kSource : kTarget],
                         &other = job.sides[is_source ? kTarget : kSource];
+    if (!side.gradient) return;
     const int width = job.width;
-    const int64_t row = side.order[position];
-    W* gradient = side.gradient ? static_cast<W*>(side.gradient) + row * width : nullptr;
-    Tally tally;
+    W* gradient = static_cast<W*>(side.gradient) + side.order[position] * width;
     if (position >= kept_rows(side) || kept_rows(other) == 0) {
-      if (gradient) team.fill(gradient, width, [](int) { return W(0); });
-      return tally;
+      return team.fill(gradient, width, [](int) { return W(0); });
     }
-
-    const T* input = input_row<T>(job, side, row);
-    const W scale = scale_of<W>(side, row), *centre = static_cast<const W*>(job.centre);
-    const auto value = [&](int d) { return team.load(input, d) * scale - centre[d]; };
-    const int bucket = bucket_of(side.labels[row], job.ignore_index);
-    const int64_t matches = bucket < kClasses ? bucket_size(other, bucket) : 0;
-    const int64_t mean_start = bucket < kClasses ? int64_t{bucket} * width : 0;
-
-    if (gradient) {
-      const W* mean = static_cast<const W*>(other.means) + mean_start;
-      const W* products = static_cast<const W*>(side.products) + position * job.stride;
-      const W per_pair = 1 / (W(kept_rows(side)) * W(kept_rows(other))), pull = W(2 * matches);
-      W weight = 0;
-      for (int slab = 0; slab < side.slabs; ++slab) {
-        weight += static_cast<const W*>(side.weights)[slab * side.padded + position];
-      }
-      team.fill(gradient, width, [&](int d) {
-        return per_pair * (pull * (value(d) - mean[d]) + weight * value(d) - products[d]);
-      });
-      for (int slab = 1; slab < side.slabs; ++slab) {
-        products += side.padded * job.stride;
-        team.fill(gradient, width, [&](int d) { return gradient[d] - per_pair * products[d]; });
-      }
-      if (job.normalize) undo_normalization(team, input, scale, gradient, width);
+    W weight = 0;
+    for (int slab = 0; slab < side.slabs; ++slab) {
+      weight += static_cast<const W*>(side.weights)[slab * side.padded + position];
     }
-
-    // Also with no matches, since 0 × NaN is how a row that is not finite reaches the loss.
-    const W* mean = static_cast<const W*>(target.means) + mean_start;
-    const W spread = team.sum(width, [&](int d) {
-      const W offset = value(d) - mean[d];
-      return offset * offset;
+    const KeptRow<T> row(job, side, other, side.order[position]);
+    const W* mean = row.class_mean(job, other);
+    const W* products = static_cast<const W*>(side.products) + position * job.stride;
+    const W per_pair = 1 / (W(kept_rows(side)) * W(kept_rows(other))), pull = W(2 * row.matches);
+    team.fill(gradient, width, [&](int d) {
+      const W value = row.at(team, d);
+      return per_pair * (pull * (value - mean[d]) + weight * value - products[d]);
     });
-    tally[kEqualCost] = double(matches) * spread;
-    tally[kSeparationCost] = 0 * spread;
-    tally[kEqualPairs] = is_source ? matches : 0;
-    tally[kPairs] = is_source ? kept_rows(other) : 0;
-    return tally;
+    for (int slab = 1; slab < side.slabs; ++slab) {
+      products += side.padded * job.stride;
+      team.fill(gradient, width, [&](int d) { return gradient[d] - per_pair * products[d]; });
+    }
+    if (job.normalize) undo_normalization(team, row.input, row.scale, gradient, width);
   }
 };
 
@@ -196,18 +213,18 @@ struct PairedRow {
 };
 
 template <typename W>
-struct ConcludeAlignment {
-  Alignment job;
+CLSTANCE_SHARED void conclude(const Alignment& job, const Tally& total) {
+  const double pairs = std::fmax(total[kPairs], 1.0);
+  W* parts = static_cast<W*>(job.parts);
+  parts[0] = total[kEqualCost] / pairs;
+  parts[1] = total[kSeparationCost] / pairs;
+  parts[2] = total[kActiveHinges] / std::fmax(total[kPairs] - total[kEqualPairs], 1.0);
+  *static_cast<W*>(job.loss) = (total[kEqualCost] + total[kSeparationCost]) / pairs;
+  if (job.pairs) *job.pairs = pairs;
+}
 
-  CLSTANCE_ROW void operator()(const Tally& total) const {
-    const double pairs = std::fmax(total[kPairs], 1.0);
-    W* parts = static_cast<W*>(job.parts);
-    parts[0] = total[kEqualCost] / pairs;
-    parts[1] = total[kSeparationCost] / pairs;
-    parts[2] = total[kActiveHinges] / std::fmax(total[kPairs] - total[kEqualPairs], 1.0);
-    *static_cast<W*>(job.loss) = (total[kEqualCost] + total[kSeparationCost]) / pairs;
-    if (job.pairs) *job.pairs = pairs;
-  }
-};
+CLSTANCE_SHARED bool wants_gradient(const Alignment& job) {
+  return job.sides[kSource].gradient || job.sides[kTarget].gradient;
+}
 
 }  // namespace clstance

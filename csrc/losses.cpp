@@ -14,20 +14,30 @@ namespace {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
-Tensor scale_gradient(const Tensor& gradient, const Tensor& factor, at::ScalarType type) {
-  TORCH_CHECK_VALUE(factor.numel() == 1, "factor must have one element");
-  check_same_device(factor, "factor", gradient, "gradient");
+variable_list scale_gradients(at::TensorList gradients, const Tensor& factor, at::ScalarType type) {
+  TORCH_CHECK_VALUE(gradients.size() <= 2 && factor.numel() == 1,
+                    "expected at most two gradients and one factor");
+  variable_list scaled;
+  for (const Tensor& gradient : gradients) {
+    check_same_device(factor, "factor", gradient, "gradients");
+    scaled.push_back(factor.is_cpu() ? packed(gradient.mul(factor), type)
+                                     : at::empty(gradient.sizes(), factor.options().dtype(type)));
+  }
 #ifdef CLSTANCE_WITH_CUDA
-  if (gradient.is_cuda()) {
-    const c10::DeviceGuard device(gradient.device());
-    Tensor out = at::empty(gradient.sizes(), gradient.options().dtype(type));
-    const Tensor values = packed(gradient, wide_type(out)), by = packed(factor, wide_type(out));
-    cuda::scale_gradient(scalar_of(out), values.const_data_ptr(), by.const_data_ptr(),
-                         out.data_ptr(), out.numel(), stream_of(out));
-    return out;
+  if (factor.is_cuda() && !scaled.empty()) {
+    const c10::DeviceGuard device(factor.device());
+    const auto wide = wide_type(scaled[0]);
+    Tensor values[2];
+    cuda::Scaling scalings[2] = {};
+    for (size_t i = 0; i < scaled.size(); ++i) {
+      values[i] = packed(gradients[i], wide);
+      scalings[i] = {values[i].const_data_ptr(), scaled[i].data_ptr(), scaled[i].numel()};
+    }
+    cuda::scale_gradients(scalar_of(scaled[0]), scalings[0], scalings[1],
+                          packed(factor, wide).const_data_ptr(), stream_of(factor));
   }
 #endif
-  return packed(gradient.mul(factor), type);
+  return scaled;
 }
 
 // Gives a loss the gradients that were computed with it. The inputs only tie it to the graph.
@@ -46,14 +56,13 @@ struct KnownGradients : torch::autograd::Function<KnownGradients> {
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& incoming) {
-    static const auto scale = find_operator<decltype(scale_gradient)>("clstance::_scale_gradient");
+    static const auto scale = find_operator<decltype(scale_gradients)>("clstance::_scale_gradients");
     refuse_second_derivative(context->saved_data["name"].toStringRef().c_str());
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     const auto type = context->saved_data["type"].toScalarType();
-    variable_list gradients = context->get_saved_variables();
+    variable_list gradients = scale.call(context->get_saved_variables(), incoming[0], type);
     for (size_t index = 0; index < gradients.size(); ++index) {
-      Tensor& gradient = gradients[index];
-      gradient = context->needs_input_grad(index) ? scale.call(gradient, incoming[0], type) : Tensor();
+      if (!context->needs_input_grad(index)) gradients[index].reset();
     }
     gradients.emplace_back();
     return gradients;
@@ -104,7 +113,7 @@ Tensor supcon_loss(const Tensor& embeddings, const Tensor& labels, double temper
 void implement(torch::Library& library) {
   library.impl("_alignment_with_gradients", &alignment_with_gradients);
   library.impl("_supcon_with_gradient", &supcon_with_gradient);
-  library.impl("_scale_gradient", &scale_gradient);
+  library.impl("_scale_gradients", &scale_gradients);
 }
 
 TORCH_LIBRARY_FRAGMENT(clstance, library) {
@@ -123,7 +132,7 @@ TORCH_LIBRARY_FRAGMENT(clstance, library) {
   library.def(
       "_supcon_with_gradient(Tensor embeddings, Tensor labels, float temperature, Tensor? weights, "
       "Tensor? groups, int ignore_index, bool gradient) -> (Tensor, Tensor)");
-  library.def("_scale_gradient(Tensor gradient, Tensor factor, ScalarType dtype) -> Tensor");
+  library.def("_scale_gradients(Tensor[] gradients, Tensor factor, ScalarType dtype) -> Tensor[]");
 }
 
 TORCH_LIBRARY_IMPL(clstance, CPU, library) { implement(library); }

@@ -3,7 +3,6 @@
 // CUDA warp (cuda/team.cuh), and offers
 //
 //   team.load(row, d)              element d, widened
-//   team.rounded(T{}, value)       the value after a round trip through type T
 //   team.sum(width, term)          Σ term(d), known to every member
 //   team.fill(row, width, value)   row[d] = value(d), narrowed; value(d) may read row[d]
 //   team.leads()                   true for one member, which stores the row's scalars

@@ -4,8 +4,14 @@
 
 namespace clstance::cuda {
 
-// out = gradient × *factor, rounded from the wide type to `scalar`.
-void scale_gradient(Scalar scalar, const void* gradient, const void* factor, void* out,
-                    int64_t count, void* stream);
+struct Scaling {
+  const void* gradient;  // of the wide type
+  void* out;
+  int64_t count;
+};
+
+// out = gradient × *factor, rounded to `scalar`, for both in one launch. Either may be empty.
+void scale_gradients(Scalar scalar, const Scaling& first, const Scaling& second, const void* factor,
+                     void* stream);
 
 }  // namespace clstance::cuda

@@ -12,8 +12,10 @@
 namespace clstance {
 namespace {
 
-// A strip holds about this many pairs, but enough rows to keep the products efficient.
-constexpr int64_t kCpuStripPairs = 1 << 20, kGpuStripPairs = 1 << 25, kLeastStripRows = 256;
+// A strip holds about this many pairs. Too few rows make poor products, and too many leave little
+// for symmetry to save.
+constexpr int64_t kCpuStripPairs = 1 << 20, kGpuStripPairs = 1 << 25;
+constexpr int64_t kLeastStripRows = 256, kMostStripRows = 2048;
 
 // The tensor-core kernels share out the columns until they have about this many blocks.
 constexpr int64_t kBlocksToFillGpu = 264;
@@ -42,31 +44,32 @@ void pairs_by_products(Supcon& job, const Tensor& like, bool gradient, Workspace
   const auto wide = wide_type(like), unit = like.element_size() == 2 ? at::kHalf : wide;
   const int64_t wide_size = c10::elementSize(wide), unit_size = c10::elementSize(unit);
   const int64_t pairs = like.is_cuda() ? kGpuStripPairs : kCpuStripPairs;
-  const int64_t height = even_step(job.count, std::max(kLeastStripRows, pairs / job.count), 8);
+  const int64_t height = 
+      even_step(job.count, std::clamp(pairs / job.count, kLeastStripRows, kMostStripRows), 8);
   Workspace early(like);
-  job.padded = job.count;
+  job.padded = round_up(job.count, 8);
   job.stride = round_up(std::max(job.width, 1), 8);
   job.unit_length = 1;
   job.slabs = 1;
-  job.units = early.bytes(job.count * job.stride * unit_size);
-  job.words = early.array<uint32_t>(ceil_div(job.label_count, 32) * job.count);
+  job.units = early.bytes(job.padded * job.stride * unit_size);
+  job.words = early.array<uint32_t>(ceil_div(job.label_count, 32) * job.padded);
   job.sums = space.bytes(job.count * 3 * wide_size);
   job.products = gradient ? space.bytes(job.count * job.stride * wide_size) : nullptr;
   Strip strip{.pitch = round_up(job.count, 16) + 16};
-  strip.normalizers = early.bytes(3 * job.count * wide_size);
+  strip.normalizers = early.bytes(3 * job.padded * wide_size);
   strip.dots = strip.coefficients = early.bytes(height * strip.pitch * wide_size);
   if (gradient && unit != wide) strip.coefficients = early.bytes(height * strip.pitch * unit_size);
 
   const SupconKernels& kernels = kernels_for(like);
   const auto at = like.device();
-  const Matrix units{job.units, unit, job.count, job.stride, job.stride};
+  const Matrix units{job.units, unit, job.padded, job.stride, job.stride};
   const Matrix products{job.products, wide, job.count, job.stride, job.stride};
   kernels.prepare(job);
   for (strip.begin = 0; strip.begin < job.count; strip.begin = strip.end) {
     strip.end = std::min(strip.begin + height, job.count);
     const Matrix own = units.slice(strip.begin, strip.end);
     multiply(at, own, units.transposed(), Into::Replace,
-             {strip.dots, wide, own.rows, job.count, strip.pitch});
+             {strip.dots, wide, own.rows, job.padded, strip.pitch});
     kernels.softmax(job, strip);
     if (!gradient) continue;
     const Matrix coefficients{strip.coefficients, unit, own.rows, strip.end, strip.pitch};
@@ -74,7 +77,7 @@ void pairs_by_products(Supcon& job, const Tensor& like, bool gradient, Workspace
              products.slice(strip.begin, strip.end));
     multiply(at, coefficients.transposed(), own, Into::Add, products.slice(0, strip.end));
   }
-  kernels.conclude(job);
+  kernels.score(job);
 }
 
 bool suits_tiles(const Supcon& job, const Tensor& like) {
@@ -97,7 +100,7 @@ void pairs_by_tiles(Supcon& job, bool gradient, Workspace& space) {
 #ifdef CLSTANCE_WITH_CUDA
   cuda::supcon_kernels().prepare(job);
   cuda::supcon_sum_tiles(job);
-  cuda::supcon_kernels().conclude(job);
+  cuda::supcon_kernels().score(job);
   if (gradient) cuda::supcon_gradient_tiles(job);
 #endif
 }
@@ -149,9 +152,8 @@ std::tuple<Tensor, Tensor> supcon_with_gradient(const Tensor& embeddings, const 
   job.weights = weights ? table.const_data_ptr() : nullptr;
   job.groups = groups ? group_ids.const_data_ptr<int64_t>() : nullptr;
   job.ignore_index = ignore_index;
-  job.anchors = static_cast<double*>(space.bytes(8 + job.count * c10::elementSize(wide)));
-  job.scales = job.anchors + 1;
-  job.tallies = space.slots<AnchorTally>(job.count);
+  job.scales = space.bytes(job.count * c10::elementSize(wide));
+  job.tallies = space.slots<AnchorTally>(std::min<int64_t>(ceil_div(job.count, 256), 32));
   job.loss = loss.data_ptr();
   job.stream = space.stream();
   suits_tiles(job, input) ? pairs_by_tiles(job, wanted, space)
@@ -159,7 +161,7 @@ std::tuple<Tensor, Tensor> supcon_with_gradient(const Tensor& embeddings, const 
 
   Tensor gradient = at::empty({wanted ? job.count : 0, job.width}, options);
   job.gradient = gradient.data_ptr();
-  if (wanted) kernels_for(input).finish(job);
+  kernels_for(input).finish(job);
   return {loss, gradient};
 }
 

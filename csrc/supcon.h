@@ -48,7 +48,7 @@ struct Supcon {
   void* units;      // U [padded, stride], of length `unit_length`; zero if ignored
   double unit_length;
   void* scales;     // W [count]: 1 / |row|; 0 if ignored, NaN for a label that is not 0 or 1
-  uint32_t* words;  // [ceil(label_count / 32), count]: the matrix as bits
+  uint32_t* words;  // [ceil(label_count / 32), padded]: the matrix as bits
 
   // The columns may be shared out among `slabs` partial sums.
   int slabs;
@@ -60,7 +60,6 @@ struct Supcon {
   float* factors;  // [padded, 2]: kCoefficientGain × (1 / Z_i, 1 / n_i); 0 if not an anchor
 
   Slots<AnchorTally> tallies;
-  double* anchors;
   void* loss;      // W
   void* gradient;  // W [count, width], or null if none is wanted
   void* stream;
@@ -73,7 +72,7 @@ struct Strip {
   int64_t begin, end, pitch;
   void* dots;          // W [end − begin, pitch]
   void* coefficients;  // U, likewise; the same memory where U is W
-  void* normalizers;   // W [3, count]: see Normalizer
+  void* normalizers;   // W [3, padded]: see Normalizer
 };
 
 struct SupconKernels {
@@ -81,9 +80,9 @@ struct SupconKernels {
   void (*prepare)(const Supcon&);
   // Fills the strip's `sums` and, if a gradient is wanted, its coefficients.
   void (*softmax)(const Supcon&, const Strip&);
-  // From `sums` to `loss`, `anchors` and `factors`.
-  void (*conclude)(const Supcon&);
-  // From `products` to `gradient`.
+  // From `sums` to `tallies` and `factors`.
+  void (*score)(const Supcon&);
+  // From `tallies` and `products` to `loss` and `gradient`.
   void (*finish)(const Supcon&);
 };
 

@@ -20,9 +20,9 @@ CLSTANCE_SHARED W negative_weight(const W* weights, int delta) {
 }
 
 template <typename W>
-CLSTANCE_SHARED W pair_weight(const W* weights, int delta, bool same_group) {
+CLSTANCE_SHARED W pair_weight(const W* weights, int delta) {
   const W negative = negative_weight(weights, delta > 0 ? delta : 0);
-  return delta > 0 ? negative : ((delta == 0) & same_group ? W(kPositive) : W(0));
+  return delta > 0 ? negative : (delta == 0 ? W(kPositive) : W(0));
 }
 
 // What turns a row's dot products and pair weights into kCoefficientGain × c_ik.
@@ -60,6 +60,11 @@ CLSTANCE_SHARED int class_distance(int64_t own, int64_t other, int64_t ignore_in
   return (own == ignore_index) | (other == ignore_index) ? kSkipped : int{own != other};
 }
 
+// Rows with equal labels in different groups take no part.
+CLSTANCE_SHARED int within_group(int delta, int64_t own, int64_t other) {
+  return (delta == 0) & (own != other) ? kSkipped : delta;
+}
+
 CLSTANCE_SHARED double label_at(const Supcon& job, int64_t index) {
   switch (job.label_type) {
     case LabelType::Bytes: return static_cast<const uint8_t*>(job.labels)[index];
@@ -93,6 +98,8 @@ struct NormalizeRow {
       const W factor = scale * W(job.unit_length);
       filled = scale == 0 ? 0 : job.width;
       team.fill(unit, filled, [&](int d) { return team.load(input, d) * factor; });
+    } else if (job.words && team.leads()) {
+      for (int word = 0; 32 * word < job.label_count; ++word) job.words[word * job.padded + row] = 0;
     }
     team.fill(unit + filled, job.stride - filled, [](int) { return W(0); });
     return key;
@@ -111,58 +118,55 @@ struct NormalizeRow {
       });
       faults += word >> 32;
       if (first < 64) key |= word << first;
-      if (job.words && team.leads()) job.words[first / 32 * job.count + row] = uint32_t(word);
+      if (job.words && team.leads()) job.words[first / 32 * job.padded + row] = uint32_t(word);
     }
     return faults == 0;
   }
 };
 
 template <typename W>
-struct ScoreRow {
-  Supcon job;
-
-  template <typename Team>
-  CLSTANCE_ROW AnchorTally operator()(Team team, int64_t row) const {
-    const auto* sums = static_cast<const RowSums<W>*>(job.sums) + row;
-    const int slabs = row < job.count ? job.slabs : 0;
-    const int64_t step = job.padded;
-    const W total = team.sum(slabs, [&](int slab) { return sums[slab * step].total; });
-    const W attraction = team.sum(slabs, [&](int slab) { return sums[slab * step].attraction; });
-    const W positives = team.sum(slabs, [&](int slab) { return sums[slab * step].positives; });
-    const bool anchor = positives > 0;
-    if (job.factors && team.leads()) {
-      job.factors[2 * row] = anchor ? kCoefficientGain / total : 0;
-      job.factors[2 * row + 1] = anchor ? kCoefficientGain / positives : 0;
-    }
-    // A row that is not finite spoils the loss even if there is no anchor.
-    const W spoiled = row < job.count ? 0 * static_cast<const W*>(job.scales)[row] : 0;
-    return {{(anchor ? std::log(total) - attraction / positives : 0) + spoiled, double(anchor)}};
+CLSTANCE_SHARED AnchorTally score_row(const Supcon& job, int64_t row) {
+  RowSums<W> sums{};
+  for (int slab = 0; slab < job.slabs && row < job.count; ++slab) {
+    const auto more = static_cast<const RowSums<W>*>(job.sums)[slab * job.padded + row];
+    sums = {sums.total + more.total, sums.attraction + more.attraction,
+            sums.positives + more.positives};
   }
-};
-
-template <typename W>
-struct ConcludeSupcon {
-  Supcon job;
-
-  CLSTANCE_ROW void operator()(const AnchorTally& total) const {
-    *job.anchors = std::fmax(total[kAnchors], 1.0);
-    *static_cast<W*>(job.loss) = total[kAnchorLosses] / *job.anchors;
+  if (job.factors) {
+    const auto normalizer = Normalizer<W>::of(0, sums);
+    job.factors[2 * row] = normalizer.per_total;
+    job.factors[2 * row + 1] = normalizer.per_positive;
   }
-};
+  // A row that is not finite spoils the loss even if there is no anchor.
+  const W spoiled = row < job.count ? 0 * static_cast<const W*>(job.scales)[row] : 0;
+  if (!(sums.positives > 0)) return {{spoiled, 0}};
+  return {{std::log(sums.total) - sums.attraction / sums.positives + spoiled, 1}};
+}
 
+// The first row also writes the loss, so it runs even when no gradient is wanted.
 template <typename T>
-struct DifferentiateRow {
+struct FinishUnitRow {
   using W = Wide<T>;
   Supcon job;
 
   template <typename Team>
   CLSTANCE_ROW void operator()(Team team, int64_t row) const {
+    const auto total = [&](int index) {
+      return team.sum(job.tallies.count, [&](int slot) { return job.tallies.data[slot][index]; });
+    };
+    const double anchors = std::fmax(total(kAnchors), 1.0);
+    if (row == 0) {
+      const double loss = total(kAnchorLosses) / anchors;
+      if (team.leads()) *static_cast<W*>(job.loss) = loss;
+    }
+    if (!job.products) return;
+
     const int width = job.width;
     W* gradient = static_cast<W*>(job.gradient) + row * width;
     const W scale = static_cast<const W*>(job.scales)[row];
     if (scale == 0) return team.fill(gradient, width, [](int) { return W(0); });
     const W* products = static_cast<const W*>(job.products) + row * job.stride;
-    const W factor = 1 / W(kCoefficientGain * job.unit_length * job.temperature * *job.anchors);
+    const W factor = 1 / W(kCoefficientGain * job.unit_length * job.temperature * anchors);
     team.fill(gradient, width, [&](int d) { return factor * products[d]; });
     for (int slab = 1; slab < job.slabs; ++slab) {
       products += job.padded * job.stride;

@@ -5,6 +5,7 @@
 #include <ATen/ops/mm_ops.h>
 #include <c10/core/CPUAllocator.h>
 
+#include <cstdlib>
 #include <cstring>
 
 #ifdef CLSTANCE_WITH_CUDA
@@ -21,12 +22,27 @@ Workspace::Workspace(const at::Tensor& like) : on_gpu_(like.is_cuda()) {
 #endif
 }
 
-void* Workspace::bytes(int64_t count) {
+void* Workspace::allocate(int64_t count) {
   c10::Allocator* allocator = c10::GetCPUAllocator();
 #ifdef CLSTANCE_WITH_CUDA
   if (on_gpu_) allocator = c10::cuda::CUDACachingAllocator::get();
 #endif
   return buffers_.emplace_back(allocator->allocate(std::max<int64_t>(count, 1))).get();
+}
+
+// Small buffers on a GPU share an allocation, as each costs about a third of a launch. A memory
+// checker is run without torch's cache, and needs to see every buffer's ends.
+void* Workspace::bytes(int64_t count) {
+  constexpr int64_t kSharedBytes = 1 << 19;
+  static const bool checking = std::getenv("PYTORCH_NO_CUDA_MEMORY_CACHING");
+  if (!on_gpu_ || checking || count > kSharedBytes / 2) return allocate(count);
+  const int64_t size = round_up(std::max<int64_t>(count, 1), 256);
+  if (size > spare_bytes_) {
+    spare_ = static_cast<char*>(allocate(kSharedBytes));
+    spare_bytes_ = kSharedBytes;
+  }
+  spare_bytes_ -= size;
+  return spare_ + spare_bytes_;
 }
 
 void* Workspace::zeros(int64_t count) {

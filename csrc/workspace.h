@@ -23,19 +23,21 @@ class Workspace {
     return static_cast<T*>(bytes(count * sizeof(T)));
   }
 
-  // Enough for a kernel over `rows` rows, and at least `least`.
   template <typename S>
-  Slots<S> slots(int64_t rows, int64_t least = 1) {
-    const int64_t blocks = std::min<int64_t>(ceil_div(rows, 8), 4096);
-    const int64_t count = on_gpu_ ? std::max(blocks, least) : 1;
-    return {static_cast<S*>(zeros(count * sizeof(S))), count};
+  Slots<S> slots(int64_t on_gpu) {
+    const int64_t count = on_gpu_ ? on_gpu : 1;
+    return {array<S>(count), count};
   }
 
   // Copies to the host, which waits for a GPU. False, with nothing done, during graph capture.
   bool read(void* host, const void* device, int64_t count) const;
 
  private:
+  void* allocate(int64_t count);
+
   bool on_gpu_;
+  char* spare_ = nullptr;
+  int64_t spare_bytes_ = 0;
   void* stream_ = nullptr;
   c10::SmallVector<c10::DataPtr, 16> buffers_;
 };

@@ -49,10 +49,10 @@ void average_columns(const Alignment& job, int first, int columns) {
   for (int index : {kSource, kTarget}) {
     for (int bucket = 0; bucket < kClasses; ++bucket) {
       const int64_t size = bucket_size(job.sides[index], bucket);
+      const double* sum = sums[index][bucket];
       W* mean = static_cast<W*>(job.sides[index].means) + int64_t{bucket} * job.width + first;
-      Lanes{}.fill(mean, columns, [&](int d) {
-        return size ? W(sums[index][bucket][d] / size - centre[d]) : W(0);
-      });
+      if (size == 0) std::fill_n(mean, columns, 0);
+      if (size > 0) Lanes{}.fill(mean, columns, [&](int d) { return sum[d] / size - centre[d]; });
     }
   }
 }
@@ -67,7 +67,7 @@ void prepare(const Alignment& job, void*) {
       average_columns<W>(job, first, std::min(kColumnsPerTask, job.width - first));
     };
     for_rows(average, ceil_div(job.width, kColumnsPerTask), rows * kColumnsPerTask);
-    for_rows(CentreRow<W>{job}, rows, job.width);
+    *job.tallies.data = tally_rows(CentreRow<W>{job}, rows, job.width);
   });
 }
 
@@ -101,7 +101,7 @@ void hinges(const Alignment& job, const PairBlock& block, void* dots, int64_t pi
     const auto hinge = [&](Lanes, int64_t row) {
       return hinge_row(job, block, block.begin[kSource] + row, static_cast<W*>(dots) + row * pitch);
     };
-    tally_rows(hinge, rows, columns, job.tallies);
+    *job.tallies.data += tally_rows(hinge, rows, columns);
     if (!job.sides[kTarget].weights) return;
     const auto add_columns = [&](Lanes lanes, int64_t task) {
       const int64_t first = task * kColumnsPerTask;
@@ -119,19 +119,16 @@ void hinges(const Alignment& job, const PairBlock& block, void* dots, int64_t pi
 void finish(const Alignment& job) {
   const int64_t rows = job.sides[kSource].count + job.sides[kTarget].count;
   with_wide_type(job.scalar, [&]<typename W>(W) {
-    tally_rows(FinishRow<W>{job}, rows, job.width, job.tallies);
-    ConcludeAlignment<W>{job}(*job.tallies.data);
+    conclude<W>(job, *job.tallies.data);
+    if (wants_gradient(job)) for_rows(FinishRow<W>{job}, rows, job.width);
   });
 }
 
 void paired(const Alignment& job) {
   const int64_t rows = job.sides[kSource].count;
   with_wide_type(job.scalar, [&]<typename W>(W) {
-    tally_rows(PairedRow<W, false>{job}, rows, job.width, job.tallies);
-    ConcludeAlignment<W>{job}(*job.tallies.data);
-    if (job.sides[kSource].gradient || job.sides[kTarget].gradient) {
-      for_rows(PairedRow<W, true>{job}, rows, job.width);
-    }
+    conclude<W>(job, tally_rows(PairedRow<W, false>{job}, rows, job.width));
+    if (wants_gradient(job)) for_rows(PairedRow<W, true>{job}, rows, job.width);
   });
 }
 

@@ -53,7 +53,7 @@ void prepare(const Supcon& job) {
   if (job.label_type != LabelType::ClassIds) check_labels(job);
   with_wide_type(job.scalar, [&]<typename W>(W) {
     if (job.weights) check_weights(static_cast<const W*>(job.weights), job.label_count);
-    for_rows(NormalizeRow<W, W>{job}, job.count, job.width);
+    for_rows(NormalizeRow<W, W>{job}, job.padded, job.width);
   });
 }
 
@@ -68,14 +68,13 @@ void measure_labels(const Supcon& job, int64_t row, int* deltas) {
   } else {
     std::fill_n(deltas, count, 0);
     for (int word = 0; word < ceil_div(job.label_count, 32); ++word) {
-      const uint32_t *words = job.words + word * job.count, own = words[row];
+      const uint32_t *words = job.words + word * job.padded, own = words[row];
       lanes.fill(deltas, count, [&](int k) { return deltas[k] + count_bits(own ^ words[k]); });
     }
   }
   if (const int64_t* groups = job.groups) {
     const int64_t own = groups[row];
-    lanes.fill(deltas, count,
-               [&](int k) { return (deltas[k] == 0) & (groups[k] != own) ? kSkipped : deltas[k]; });
+    lanes.fill(deltas, count, [&](int k) { return within_group(deltas[k], own, groups[k]); });
   }
   deltas[row] = kSkipped;
 }
@@ -96,9 +95,9 @@ void softmax_row(const Supcon& job, const Strip& strip, int64_t row, Scratch<W> 
   W *weights = scratch.weights, *exponentials = scratch.exponentials;
   measure_labels(job, row, deltas);
   if (const W* table = static_cast<const W*>(job.weights)) {
-    lanes.fill(weights, count, [&](int k) { return pair_weight(table, deltas[k], true); });
+    lanes.fill(weights, count, [&](int k) { return pair_weight(table, deltas[k]); });
   } else {
-    lanes.fill(weights, count, [&](int k) { return pair_weight<W>(nullptr, deltas[k], true); });
+    lanes.fill(weights, count, [&](int k) { return pair_weight<W>(nullptr, deltas[k]); });
   }
 
   W largest = -2, positives = 0, total = 0, attraction = 0;
@@ -121,13 +120,13 @@ void softmax_row(const Supcon& job, const Strip& strip, int64_t row, Scratch<W> 
 
   W* normalizers = static_cast<W*>(strip.normalizers);
   const auto own = Normalizer<W>::of(largest, sums);
-  own.store(normalizers + row, count);
-  lanes.fill(dots, strip.begin, [&](int k) {
-    const auto other = Normalizer<W>::load(normalizers + k, count);
+  own.store(normalizers + row, job.padded);
+  const int64_t begin = strip.begin, padded = job.padded;
+  lanes.fill(dots, begin, [&](int k) {
+    const auto other = Normalizer<W>::load(normalizers + k, padded);
     return own.coefficient(exponentials[k], weights[k]) +
            other.coefficient(decay(other.logit(dots[k], sharpness)), weights[k]);
   });
-  const int64_t begin = strip.begin;
   lanes.fill(dots + begin, strip.end - begin,
              [&](int k) { return own.coefficient(exponentials[begin + k], weights[begin + k]); });
 }
@@ -146,22 +145,23 @@ void softmax(const Supcon& job, const Strip& strip) {
   });
 }
 
-void conclude(const Supcon& job) {
+void score(const Supcon& job) {
   with_wide_type(job.scalar, [&]<typename W>(W) {
-    tally_rows(ScoreRow<W>{job}, job.count, 16, job.tallies);
-    ConcludeSupcon<W>{job}(*job.tallies.data);
+    const auto row_loss = [&](Lanes, int64_t row) { return score_row<W>(job, row); };
+    *job.tallies.data = tally_rows(row_loss, job.count, 16);
   });
 }
 
 void finish(const Supcon& job) {
-  with_wide_type(job.scalar,
-                 [&]<typename W>(W) { for_rows(DifferentiateRow<W>{job}, job.count, job.width); });
+  with_wide_type(job.scalar, [&]<typename W>(W) {
+    for_rows(FinishUnitRow<W>{job}, job.products ? job.count : 1, job.width);
+  });
 }
 
 }  // namespace
 
 const SupconKernels& supcon_kernels() {
-  static constexpr SupconKernels kernels{prepare, softmax, conclude, finish};
+  static constexpr SupconKernels kernels{prepare, softmax, score, finish};
   return kernels;
 }
 

@@ -18,11 +18,6 @@ struct Lanes {
     return row[d];
   }
 
-  template <typename T>
-  T rounded(T, T value) const {
-    return value;
-  }
-
   template <typename Term>
   auto sum(int width, const Term& term) const {
     decltype(term(0)) total = 0;
@@ -58,9 +53,10 @@ void for_rows(const Row& work, int64_t rows, int64_t cost) {
   });
 }
 
-// Adds what the rows return to the slot, in an order that the number of threads does not change.
-template <typename Row, typename S>
-void tally_rows(const Row& work, int64_t rows, int64_t cost, Slots<S> slots) {
+// The sum of what the rows return, in an order that the number of threads does not change.
+template <typename Row>
+auto tally_rows(const Row& work, int64_t rows, int64_t cost) {
+  using S = decltype(work(Lanes{}, 0));
   const int64_t step = rows_per_task(cost);
   std::vector<S> partial(ceil_div(rows, step));
   const auto task = [&](Lanes lanes, int64_t index) {
@@ -71,7 +67,9 @@ void tally_rows(const Row& work, int64_t rows, int64_t cost, Slots<S> slots) {
     partial[index] = sum;
   };
   for_rows(task, partial.size(), step * cost);
-  for (const S& sum : partial) *slots.data += sum;
+  S total;
+  for (const S& sum : partial) total += sum;
+  return total;
 }
 
 }  // namespace clstance::cpu

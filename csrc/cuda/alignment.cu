@@ -11,7 +11,12 @@ constexpr int kSortRows = 1024;
 
 // The rows of a side are summed in chunks of sorted rows. Chunks and buckets both rise along the
 // rows, so chunk + bucket numbers the partial sums without a clash.
-constexpr int kMostChunks = 256, kSumThreads = 128;
+constexpr int kMostChunks = 256, kSumColumns = 128;
+
+__device__ inline void add_to(double2& sums, double2 more) {
+  sums.x += more.x;
+  sums.y += more.y;
+}
 
 struct Scratch {
   double2* partial;  // [2, slots, width]: Σ x and Σ x²
@@ -22,7 +27,7 @@ struct Scratch {
 Scratch lay_out(const Alignment& job, void* memory) {
   const int64_t rows = std::max(job.sides[kSource].count, job.sides[kTarget].count);
   Scratch scratch{};
-  scratch.chunk_rows = std::max<int64_t>(16, ceil_div(rows, kMostChunks));
+  scratch.chunk_rows = round_up(ceil_div(rows, kMostChunks), 64);
   scratch.chunks = ceil_div(rows, scratch.chunk_rows);
   scratch.slots = scratch.chunks + kIgnored;
   scratch.sort_blocks = ceil_div(rows, kSortRows);
@@ -78,34 +83,46 @@ __global__ void __launch_bounds__(kSortRows)
   side.order[start_of(bucket) + earlier[bucket] + rank] = row;
 }
 
+// The warps of a block take a chunk's rows in turn, kSumColumns columns of each.
 template <typename T>
-__global__ void __launch_bounds__(kSumThreads)
+__global__ void __launch_bounds__(kRowThreads, 3)
     chunk_sums_kernel(const __grid_constant__ Alignment job, Scratch scratch) {
+  constexpr int kRun = kSumColumns / kWarp, kRows = 4;
+  __shared__ double2 of_warp[kRowsPerBlock][kSumColumns];
   const AlignmentSide& side = job.sides[blockIdx.z];
-  const int d = blockIdx.x * kSumThreads + threadIdx.x;
-  if (d >= job.width) return;
-  const int64_t first = blockIdx.y * scratch.chunk_rows;
+  const int left = blockIdx.x * kSumColumns;
+  const int64_t top = blockIdx.y * scratch.chunk_rows;
   for (int bucket = 0; bucket < kIgnored; ++bucket) {
-    const int64_t begin = max(first, side.starts[bucket]);
-    const int64_t end = min(first + scratch.chunk_rows, side.starts[bucket + 1]);
+    const int64_t begin = max(top, side.starts[bucket]);
+    const int64_t end = min(top + scratch.chunk_rows, side.starts[bucket + 1]);
     if (begin >= end) continue;
-    double2 sums{0, 0};
-    constexpr int kAhead = 16;
-    for (int64_t position = begin; position < end; position += kAhead) {
-      Wide<T> values[kAhead];
+    double2 sums[kRun] = {};
+    for (int64_t first = begin + warp_index() * kRows; first < end; first += kRowsPerBlock * kRows) {
+      Wide<T> values[kRows][kRun];
 #pragma unroll
-      for (int i = 0; i < kAhead; ++i) {
-        const int64_t row = side.order[min(position + i, end - 1)];
-        values[i] = widen(input_row<T>(job, side, row)[d]) * scale_of<Wide<T>>(side, row);
+      for (int r = 0; r < kRows; ++r) {
+        const int64_t row = side.order[min(first + r, end - 1)];
+        const Wide<T> scale = first + r < end ? scale_of<Wide<T>>(side, row) : 0;
+#pragma unroll
+        for (int i = 0; i < kRun; ++i) {
+          const int d = min(left + i * kWarp + lane_index(), job.width - 1);
+          values[r][i] = widen(input_row<T>(job, side, row)[d]) * scale;
+        }
       }
 #pragma unroll
-      for (int i = 0; i < kAhead; ++i) {
-        const double value = position + i < end ? values[i] : 0;
-        sums.x += value;
-        sums.y += value * value;
+      for (int n = 0; n < kRows * kRun; ++n) {
+        const double value = values[n / kRun][n % kRun];
+        add_to(sums[n % kRun], {value, value * value});
       }
     }
-    scratch.partial[(blockIdx.z * scratch.slots + blockIdx.y + bucket) * job.width + d] = sums;
+    __syncthreads();
+    for (int i = 0; i < kRun; ++i) of_warp[warp_index()][i * kWarp + lane_index()] = sums[i];
+    __syncthreads();
+    if (threadIdx.x >= kSumColumns || left + threadIdx.x >= job.width) continue;
+    double2 total{0, 0};
+    for (const auto& columns : of_warp) add_to(total, columns[threadIdx.x]);
+    const int64_t slot = blockIdx.z * scratch.slots + blockIdx.y + bucket;
+    scratch.partial[slot * job.width + left + threadIdx.x] = total;
   }
 }
 
@@ -128,9 +145,7 @@ __global__ void __launch_bounds__(kMeanWarps* kWarp)
     const int last = (side.starts[bucket + 1] - 1) / scratch.chunk_rows;
 #pragma unroll 8
     for (int chunk = first + slice; chunk <= last; chunk += kWarp / kMeanColumns) {
-      const double2 more = partial[int64_t{chunk} * job.width];
-      sums.x += more.x;
-      sums.y += more.y;
+      add_to(sums, partial[int64_t{chunk} * job.width]);
     }
   }
   for (int step = kMeanColumns; step < kWarp; step *= 2) {
@@ -141,10 +156,7 @@ __global__ void __launch_bounds__(kMeanWarps* kWarp)
   __syncthreads();
   if (slice > 0 || d >= job.width) return;
   double2 all{0, 0};
-  for (int warp = 0; warp < kMeanWarps; ++warp) {
-    all.x += of_bucket[warp][column].x;
-    all.y += of_bucket[warp][column].y;
-  }
+  for (const auto& columns : of_bucket) add_to(all, columns[column]);
   const W centre =
       centre_of(all.x, all.y, kept_rows(job.sides[kSource]) + kept_rows(job.sides[kTarget]));
   if (warp_index() == 0) static_cast<W*>(job.centre)[d] = centre;
@@ -202,9 +214,54 @@ __global__ void __launch_bounds__(kHingeThreads, 3)
     }
     own += {{equal, separation, double(pushes), double(pulls), 0}};
   }
-  for (int index = 0; index < kPairs; ++index) own[index] = warp_sum(own[index]);
-  const Tally total = sum_over_warps(own);
+  const Tally total = sum_over_threads(own);
   if (threadIdx.x == 0) job.tallies.data[blockIdx.x] += total;
+}
+
+// The first kernel to tally, so it also clears the slots that it does not use.
+template <typename Row>
+__global__ void __launch_bounds__(kRowThreads, 4)
+    tally_kernel(const __grid_constant__ Row work, int64_t rows) {
+  Tally own;
+  for (int64_t row = int64_t{blockIdx.x} * kRowsPerBlock + warp_index(); row < rows;
+       row += int64_t{gridDim.x} * kRowsPerBlock) {
+    own += work(WarpTeam{}, row);
+  }
+  const Tally total = sum_over_warps(own);
+  const Slots<Tally> slots = work.job.tallies;
+  for (int64_t slot = blockIdx.x + int64_t{gridDim.x} * threadIdx.x; slot < slots.count;
+       slot += int64_t{gridDim.x} * kRowThreads) {
+    slots.data[slot] = slot == blockIdx.x ? total : Tally{};
+  }
+}
+
+template <typename Row>
+void begin_tally(const char* name, const Row& work, int64_t rows) {
+  const int64_t blocks = std::min(ceil_div(rows, kRowsPerBlock), work.job.tallies.count);
+  start(name, tally_kernel<Row>, blocks, kRowThreads, 0, work.job.stream, work, rows);
+}
+
+// The first block sums the tallies, and any others finish rows.
+template <typename T>
+__global__ void __launch_bounds__(kRowThreads, 4)
+    finish_kernel(const __grid_constant__ FinishRow<T> work, int64_t rows) {
+  if (blockIdx.x > 0) {
+    const int64_t row = int64_t{blockIdx.x - 1} * kRowsPerBlock + warp_index();
+    if (row < rows) work(WarpTeam{}, row);
+    return;
+  }
+  const Slots<Tally> slots = work.job.tallies;
+  Tally own;
+#pragma unroll 4
+  for (int slot = threadIdx.x; slot < slots.count; slot += kRowThreads) own += slots.data[slot];
+  const Tally total = sum_over_threads(own);
+  if (threadIdx.x == 0) conclude<Wide<T>>(work.job, total);
+}
+
+template <typename T>
+void conclude_and_finish(const Alignment& job, int64_t rows) {
+  start("finish", finish_kernel<T>, 1 + ceil_div(rows, kRowsPerBlock), kRowThreads, 0, job.stream,
+        FinishRow<T>{job}, rows);
 }
 
 int64_t workspace(const Alignment& job) { return lay_out(job, nullptr).bytes; }
@@ -221,12 +278,12 @@ void prepare(const Alignment& job, void* memory) {
     using T = decltype(zero);
     if (job.normalize) for_rows("measure", MeasureRow<T>{job}, source.count + target.count);
     if (job.width > 0) {
-      const dim3 grid(ceil_div(job.width, kSumThreads), scratch.chunks, 2);
-      start("chunk sums", chunk_sums_kernel<T>, grid, kSumThreads, 0, job.stream, job, scratch);
+      const dim3 grid(ceil_div(job.width, kSumColumns), scratch.chunks, 2);
+      start("chunk sums", chunk_sums_kernel<T>, grid, kRowThreads, 0, job.stream, job, scratch);
       start("means", means_kernel<Wide<T>>, ceil_div(job.width, kMeanColumns), kMeanWarps * kWarp,
             0, job.stream, job, scratch);
     }
-    for_rows("centre", CentreRow<T>{job}, source.padded + target.padded);
+    begin_tally("centre", CentreRow<T>{job}, source.padded + target.padded);
   });
 }
 
@@ -241,10 +298,9 @@ void hinges(const Alignment& job, const PairBlock& block, void* dots, int64_t pi
 }
 
 void finish(const Alignment& job) {
+  const int64_t rows = job.sides[kSource].count + job.sides[kTarget].count;
   with_type(job.scalar, [&](auto zero) {
-    using T = decltype(zero);
-    tally_rows("finish", FinishRow<T>{job}, job.sides[kSource].count + job.sides[kTarget].count,
-               job.tallies, ConcludeAlignment<Wide<T>>{job});
+    conclude_and_finish<decltype(zero)>(job, wants_gradient(job) ? rows : 0);
   });
 }
 
@@ -252,11 +308,9 @@ void paired(const Alignment& job) {
   const int64_t rows = job.sides[kSource].count;
   with_type(job.scalar, [&](auto zero) {
     using T = decltype(zero);
-    tally_rows("paired", PairedRow<T, false>{job}, rows, job.tallies,
-               ConcludeAlignment<Wide<T>>{job});
-    if (job.sides[kSource].gradient || job.sides[kTarget].gradient) {
-      for_rows("paired gradient", PairedRow<T, true>{job}, rows);
-    }
+    begin_tally("paired", PairedRow<T, false>{job}, rows);
+    conclude_and_finish<T>(job, 0);
+    if (wants_gradient(job)) for_rows("paired gradient", PairedRow<T, true>{job}, rows);
   });
 }
 

@@ -136,6 +136,15 @@ __device__ inline void group_product(float (&d)[64], const uint32_t (&a)[4], uin
 #undef CLSTANCE_FROM_REGISTERS
 }
 
+// Four warps: d (64 × 64) = a (64 × 16 float16, in registers) × bᵀ (64 × 16), plus d if `add`.
+__device__ inline void group_product(float (&d)[32], const uint32_t (&a)[4], uint64_t b, bool add) {
+  asm volatile("{.reg .pred add; setp.ne.b32 add, %37, 0;"
+               "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" CLSTANCE_FIRST_32
+               "}, {%32,%33,%34,%35}, %36, add, 1, 1, 0;}"
+               : CLSTANCE_32(d, 0)
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{add}));
+}
+
 // Group products run on after they are issued. These keep the compiler from moving any use of
 // their registers into that time.
 template <int N>

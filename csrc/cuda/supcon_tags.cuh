@@ -6,8 +6,8 @@
 
 namespace clstance::cuda {
 
-// Sixteen float16 values: ±1 for each label, then zeros. Their dot product is L − 2Δ, so the tensor
-// cores give Δ, and the slow unit that would count bits is left to exp.
+// ±1 for each label, then zeros, and 1 in the last place. The labels' dot product is L − 2Δ, so the
+// tensor cores give Δ, and the slow unit that would count bits is left to exp.
 using SignTag = Pack<__half, 16>;
 
 struct alignas(16) KeyTag {
@@ -16,7 +16,7 @@ struct alignas(16) KeyTag {
 };
 
 CLSTANCE_SHARED bool uses_signs(const Supcon& job) {
-  return job.label_type != LabelType::ClassIds && job.label_count <= 16 && !job.weights &&
+  return job.label_type != LabelType::ClassIds && job.label_count < 16 && !job.weights &&
          !job.groups;
 }
 
@@ -27,7 +27,7 @@ __device__ inline void write_tag(const Supcon& job, int64_t row, uint64_t key) {
     const int64_t group = job.groups && row < job.count ? job.groups[row] : 0;
     if (lane == 0) static_cast<KeyTag*>(job.tags)[row] = {key, group};
   } else if (lane < 16) {
-    const float sign = lane >= job.label_count ? 0 : (key >> lane & 1 ? 1 : -1);
+    const float sign = lane >= job.label_count ? lane == 15 : (key >> lane & 1 ? 1 : -1);
     static_cast<SignTag*>(job.tags)[row].values[lane] = __float2half(sign);
   }
 }

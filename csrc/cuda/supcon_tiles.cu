@@ -13,39 +13,54 @@ namespace {
 
 constexpr int kStep = 64;  // columns
 constexpr int kOwnPanelBytes = kTile * kPanelRowBytes, kPanelBytes = kStep * kPanelRowBytes;
-constexpr int kTagsAt = 2 * kPanelBytes, kFactorsAt = kTagsAt + kStep * kTagBytes;
+constexpr int kTagsAt = 2 * kPanelBytes, kFactorsAt = kTagsAt + kPanelBytes;
 constexpr int kStageBytes = round_up(kFactorsAt + kStep * sizeof(float2), 1024);
 
 // For a lane's four elements of eight columns. `positive` is 0 or 1.
-struct PairWeights {
-  float weight[4], positive[4];
+struct Pairs {
+  float logit[4], weight[4], positive[4];
 };
 
-// A way of comparing tags has the block's own rows' tags, and compare(tags of a step, j).
+// A way of comparing tags holds those of the block's own rows. It can copy a step's tags, mark the
+// step's logits with them, and then weigh four of the logits.
+//
+// This one adds kSpacing × Δ to each logit, which is large enough to be taken out again by rounding.
+// A product of its own for Δ would have to wait for the other warps' products.
 struct BySigns {
-  using Tag = SignTag;
-  uint32_t halved[4];
-  float middle;
+  static constexpr float kSpacing = 256, kRound = 1.5f * (1 << 23) * kSpacing;
+  static_assert(std::numbers::log2e / kColdestForTiles < 0.4 * kSpacing);
+  uint32_t own[4];
 
-  __device__ BySigns(const Supcon& job, int64_t top) : middle(0.5f * job.label_count) {
+  __device__ BySigns(const Supcon& job, int64_t top) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const Tag& tag = static_cast<const Tag*>(job.tags)[top + tile_row(i % 2)];
-      const __half2 signs = reinterpret_cast<const __half2*>(&tag)[2 * (lane_index() % 4) + i / 2];
-      const __half2 scaled = __hmul2(signs, __float2half2_rn(-0.5f));
-      halved[i] = reinterpret_cast<const uint32_t&>(scaled);
+      const __half* tag = static_cast<const SignTag*>(job.tags)[top + tile_row(i % 2)].values;
+      const int place = tile_column(i / 2);
+      const float second = place == 14 ? -job.label_count : widen(tag[place + 1]);
+      const __half2 both = __floats2half2_rn(-kSpacing / 2 * widen(tag[place]), -kSpacing / 2 * second);
+      own[i] = reinterpret_cast<const uint32_t&>(both);
     }
   }
 
-  __device__ __forceinline__ PairWeights compare(uint32_t tags, int j) const {
-    const uint2 signs = in_shared<uint2>(tags + 8 * j * sizeof(Tag) + lane_index() * sizeof(uint2));
-    float delta[4] = {middle, middle, middle, middle};
-    warp_product<__half>(delta, halved, signs.x, signs.y);
-    PairWeights pairs;
+  __device__ static void copy(uint32_t to, const void* tags, int64_t left) {
+    const int row = threadIdx.x / 2, piece = threadIdx.x % 2;
+    if (row >= kStep) return;
+    const __half* from = static_cast<const SignTag*>(tags)[left + row].values + 8 * piece;
+    copy_16_bytes(piece_at(to, row, piece), from);
+  }
+
+  __device__ __forceinline__ void mark(float (&logits)[kStep / 2], uint32_t tags) const {
+    dot_columns<__half>(logits, own, tags, 0, true);
+  }
+
+  __device__ __forceinline__ Pairs weigh(const float* logits, uint32_t, int) const {
+    Pairs pairs;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      pairs.positive[i] = __saturatef(1 - delta[i]);
-      pairs.weight[i] = delta[i] + pairs.positive[i];
+      const float spaced = (logits[i] + kRound) - kRound;
+      pairs.logit[i] = logits[i] - spaced;
+      pairs.positive[i] = __saturatef(1 - spaced);
+      pairs.weight[i] = spaced * (1 / kSpacing) + pairs.positive[i];
     }
     return pairs;
   }
@@ -71,8 +86,14 @@ struct ByKeys {
     for (int h = 0; h < 2; ++h) own[h] = static_cast<const Tag*>(job.tags)[top + tile_row(h)];
   }
 
-  __device__ __forceinline__ PairWeights compare(uint32_t tags, int j) const {
-    PairWeights pairs;
+  __device__ static void copy(uint32_t to, const void* tags, int64_t left) {
+    copy_bytes(to, static_cast<const Tag*>(tags) + left, kStep * sizeof(Tag));
+  }
+
+  __device__ void mark(float (&)[kStep / 2], uint32_t) const {}
+
+  __device__ __forceinline__ Pairs weigh(const float* logits, uint32_t tags, int j) const {
+    Pairs pairs{{logits[0], logits[1], logits[2], logits[3]}};
 #pragma unroll
     for (int e = 0; e < 2; ++e) {
       const Tag other = in_shared<Tag>(tags + (tile_column(j) + e) * sizeof(Tag));
@@ -90,19 +111,20 @@ struct ByKeys {
   }
 };
 
-// Calls use(j, pair weights) for a step's columns. Only a step that meets the diagonal or the
+// Calls use(j, pairs) for a step's columns. Only a step that meets the diagonal or the
 // padding pays for masking them.
 template <typename Comparison, typename Use>
-__device__ __forceinline__ void visit_step(const Comparison& comparison, uint32_t stage, int top,
-                                           int left, int count, const Use& use) {
+__device__ __forceinline__ void visit_step(const Comparison& comparison, const float* logits,
+                                           uint32_t stage, int top, int left, int count,
+                                           const Use& use) {
   if (left / kTile != top / kTile && left + kStep <= count) {
 #pragma unroll
-    for (int j = 0; j < kStep / 8; ++j) use(j, comparison.compare(stage + kTagsAt, j));
+    for (int j = 0; j < kStep / 8; ++j) use(j, comparison.weigh(logits + 4 * j, stage + kTagsAt, j));
     return;
   }
 #pragma unroll
   for (int j = 0; j < kStep / 8; ++j) {
-    PairWeights pairs = comparison.compare(stage + kTagsAt, j);
+    Pairs pairs = comparison.weigh(logits + 4 * j, stage + kTagsAt, j);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int column = left + tile_column(j) + i % 2;
@@ -113,8 +135,9 @@ __device__ __forceinline__ void visit_step(const Comparison& comparison, uint32_
 }
 
 // Calls use(stage, first column, logits) for the steps of this block's slab. Logits are in base 2.
-template <typename Tag, bool kWithFactors, typename Use>
-__device__ __forceinline__ void stream_columns(const Supcon& job, const Use& use) {
+template <bool kWithFactors, typename Comparison, typename Use>
+__device__ __forceinline__ void stream_columns(const Supcon& job, const Comparison& comparison,
+                                               const Use& use) {
   const auto* units = static_cast<const __half*>(job.units);
   const uint32_t own = aligned_shared();
   const int top = blockIdx.x * kTile;
@@ -130,7 +153,7 @@ __device__ __forceinline__ void stream_columns(const Supcon& job, const Use& use
         const int64_t left = left_of(step);
         copy_panel<kStep>(stage, units + left * kTile, kTile);
         copy_panel<kStep>(stage + kPanelBytes, units + left * kTile + kPanelColumns, kTile);
-        copy_bytes(stage + kTagsAt, static_cast<const Tag*>(job.tags) + left, kStep * sizeof(Tag));
+        Comparison::copy(stage + kTagsAt, job.tags, left);
         if (kWithFactors) {
           copy_bytes(stage + kFactorsAt, job.factors + 2 * left, kStep * sizeof(float2));
         }
@@ -140,6 +163,7 @@ __device__ __forceinline__ void stream_columns(const Supcon& job, const Use& use
         begin_products();
         dot_rows<__half>(logits, own, stage, false);
         dot_rows<__half>(logits, own + kOwnPanelBytes, stage + kPanelBytes, true);
+        comparison.mark(logits, stage + kTagsAt);
         commit_products();
         refill();
         await_products(logits);
@@ -152,13 +176,13 @@ __global__ void __launch_bounds__(kTileThreads, 2) sum_kernel(const __grid_const
   const int top = blockIdx.x * kTile;
   const Comparison comparison(job, top);
   RowSums<float> sums[2] = {};
-  stream_columns<typename Comparison::Tag, false>(
-      job, [&](uint32_t stage, int left, const float* logits) {
-        visit_step(comparison, stage, top, left, job.count, [&](int j, const PairWeights& pairs) {
+  stream_columns<false>(
+      job, comparison, [&](uint32_t stage, int left, const float* logits) {
+        visit_step(comparison, logits, stage, top, left, job.count, [&](int j, const Pairs& pairs) {
 #pragma unroll
           for (int i = 0; i < 4; ++i) {
-            sums[i / 2].total += pairs.weight[i] * fast_exp2(logits[4 * j + i]);
-            sums[i / 2].attraction += pairs.positive[i] * logits[4 * j + i];
+            sums[i / 2].total += pairs.weight[i] * fast_exp2(pairs.logit[i]);
+            sums[i / 2].attraction += pairs.positive[i] * pairs.logit[i];
             sums[i / 2].positives += pairs.positive[i];
           }
         });
@@ -181,15 +205,15 @@ __global__ void __launch_bounds__(kTileThreads, 2)
   const auto* factors = reinterpret_cast<const float2*>(job.factors) + top;
   const float2 own[] = {factors[tile_row(0)], factors[tile_row(1)]};
   float sums[64] = {};
-  stream_columns<typename Comparison::Tag, true>(
-      job, [&](uint32_t stage, int left, const float* logits) {
+  stream_columns<true>(
+      job, comparison, [&](uint32_t stage, int left, const float* logits) {
         uint32_t coefficients[kStep / 16][4];
-        visit_step(comparison, stage, top, left, job.count, [&](int j, const PairWeights& pairs) {
+        visit_step(comparison, logits, stage, top, left, job.count, [&](int j, const Pairs& pairs) {
           const auto other =
               in_shared<Pack<float2, 2>>(stage + kFactorsAt + tile_column(j) * sizeof(float2));
           const auto coefficient = [&](int h, int e) {
             const int i = 2 * h + e;
-            return pairs.weight[i] * fast_exp2(logits[4 * j + i]) * (own[h].x + other.values[e].x) -
+            return pairs.weight[i] * fast_exp2(pairs.logit[i]) * (own[h].x + other.values[e].x) -
                    pairs.positive[i] * (own[h].y + other.values[e].y);
           };
 #pragma unroll

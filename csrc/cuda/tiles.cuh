@@ -21,11 +21,17 @@ constexpr int kStages = 3;
 constexpr int kStages = 2;
 #endif
 
-inline int shared_bytes_for(int fixed_bytes, int stage_bytes) {
-  int device, major;
+inline int device_attribute(cudaDeviceAttr attribute) {
+  int device = 0, value = 0;
   cudaGetDevice(&device);
-  cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
-  return 1024 + fixed_bytes + (major == 9 ? 3 : 2) * stage_bytes;
+  cudaDeviceGetAttribute(&value, attribute, device);
+  return value;
+}
+
+// With room to align them.
+inline int shared_bytes_for(int fixed_bytes, int stage_bytes) {
+  const int stages = device_attribute(cudaDevAttrComputeCapabilityMajor) == 9 ? 3 : 2;
+  return 1024 + fixed_bytes + stages * stage_bytes;
 }
 
 __device__ inline int tile_row(int half) { return warp_index() * 16 + lane_index() / 4 + 8 * half; }
@@ -75,29 +81,42 @@ __device__ __forceinline__ void pipeline(int steps, uint32_t stages, int stage_b
   }
 }
 
-// dots (128 × 2N) = the rows of `own` · the rows of `other` over one panel, plus dots if `add`.
+// dots (128 × 2N) = `own` (128 × 16, in registers) · the k-th 16 columns of the rows of `other`,
+// plus dots if `add`.
 template <typename T, int N>
-__device__ __forceinline__ void dot_rows(float (&dots)[N], uint32_t own, uint32_t other, bool add) {
+__device__ __forceinline__ void dot_columns(float (&dots)[N], const uint32_t (&own)[4],
+                                            uint32_t other, int k, bool add) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-  const uint64_t a = describe(own + warp_index() / 4 * 64 * kPanelRowBytes), b = describe(other);
-#pragma unroll
-  for (int k = 0; k < 4; ++k) group_product<T>(dots, a + 2 * k, b + 2 * k, add || k > 0);
+  group_product(dots, own, describe(other) + 2 * k, add);
 #else
   const int lane = lane_index();
 #pragma unroll
   for (int i = 0; i < N; ++i) dots[i] = add ? dots[i] : 0;
 #pragma unroll
-  for (int k = 0; k < 4; ++k) {
-    uint32_t a[4], b[4];
-    load_matrices<false>(a, piece_at(own, warp_index() * 16 + lane % 16, 2 * k + lane / 16));
-#pragma unroll
-    for (int j = 0; j < N / 4; j += 2) {
-      load_matrices<false>(b, piece_at(other, 8 * (j + lane / 16) + lane % 8, 2 * k + lane / 8 % 2));
-      warp_product<T>(dots + 4 * j, a, b[0], b[1]);
-      warp_product<T>(dots + 4 * j + 4, a, b[2], b[3]);
-    }
+  for (int j = 0; j < N / 4; j += 2) {
+    uint32_t b[4];
+    load_matrices<false>(b, piece_at(other, 8 * (j + lane / 16) + lane % 8, 2 * k + lane / 8 % 2));
+    warp_product<T>(dots + 4 * j, own, b[0], b[1]);
+    warp_product<T>(dots + 4 * j + 4, own, b[2], b[3]);
   }
 #endif
+}
+
+// dots (128 × 2N) = the rows of `own` · the rows of `other` over one panel, plus dots if `add`.
+template <typename T, int N>
+__device__ __forceinline__ void dot_rows(float (&dots)[N], uint32_t own, uint32_t other, bool add) {
+#pragma unroll
+  for (int k = 0; k < 4; ++k) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    const uint64_t a = describe(own + warp_index() / 4 * 64 * kPanelRowBytes);
+    group_product<T>(dots, a + 2 * k, describe(other) + 2 * k, add || k > 0);
+#else
+    const int lane = lane_index();
+    uint32_t a[4];
+    load_matrices<false>(a, piece_at(own, warp_index() * 16 + lane % 16, 2 * k + lane / 16));
+    dot_columns<T>(dots, a, other, k, add || k > 0);
+#endif
+  }
 }
 
 // sums (128 × 128) += coefficients (128 × 16K) × the 16K rows of two adjacent panels.

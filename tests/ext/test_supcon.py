@@ -39,7 +39,7 @@ def test_worked_example(device, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("labels", [1, 14, 16, 17, 64, 65, 300, *CLASS_IDS], ids=str)
+@pytest.mark.parametrize("labels", [1, 14, 15, 16, 64, 65, 300, *CLASS_IDS], ids=str)
 def test_any_labels(device, dtype, labels):
     assert_matches_reference(supcon_case(device, dtype, 200, 48, labels))
 
