@@ -12,7 +12,8 @@ from clstance.labels import STANCES
 from clstance_training.distillation import distil
 from clstance_training.evaluation import evaluate
 from clstance_training.recipe import Recipe
-from clstance_training.run import train
+from clstance_training.run import fingerprint, train
+from clstance_training.splits import Sets
 from clstance_training.stepper import Stepper
 from clstance_training.workspace import Workspace
 from tests.training.small import KINDS, QUICK, same_weights
@@ -81,6 +82,14 @@ def test_an_interrupted_run_resumes_to_the_same_model(
             run.summary["history"]["training"][part] == whole.summary["history"]["training"][part]
         )
     assert not (tmp_path / "unfinished").exists()
+
+
+def test_other_weights_under_init_s_name_are_another_run(recipe, articles, tmp_path):
+    found = set()
+    for seed in range(2):
+        train(recipe("framing", seed=seed, steps=1), articles, output=tmp_path, overwrite=True)
+        found.add(fingerprint(Recipe(init=str(tmp_path)), Sets(articles)))
+    assert len(found) == 2
 
 
 def test_another_seed_gives_another_model(recipe, articles):

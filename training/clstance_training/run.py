@@ -12,7 +12,7 @@ import torch
 
 from clstance.devices import find_device
 from clstance.errors import InputError
-from clstance.folder import write_model
+from clstance.folder import WEIGHTS, find_model, write_model
 from clstance.models import Model, Reader
 from clstance.predictors import load, predictor_for
 from clstance_training import ranks
@@ -71,6 +71,10 @@ def fingerprint(recipe: Recipe, sets: Sets) -> str:
     """Equal for two runs that would give the same model."""
     digest = hashlib.sha256(recipe.model_dump_json(exclude=_INCIDENTAL).encode())
     digest.update(repr((ranks.world_size(), [len(examples) for examples in sets])).encode())
+    for name in filter(None, (recipe.init, recipe.teacher)):
+        # The same name may hold other weights by now. Opening the model reports a missing file.
+        for weights in find_model(name).glob(WEIGHTS):
+            digest.update(weights.read_bytes())
     texts: dict[str, int] = {}
     for example in (example for examples in sets for example in examples):
         numbers = [texts.setdefault(text, len(texts)) for text in example.item[:2]]
