@@ -19,7 +19,8 @@ from clstance.text.word_vectors import WordVectors
 from clstance_ext import memory_hops
 
 _SIMILARITIES = 6  # the maximum and mean of the TF-IDF, LSTM and CNN scores
-_CHUNK_TOKENS = 1 << 16
+# Encoding holds about 15 kB for each token, and a GPU takes as long for few texts as for many.
+_CHUNK_TOKENS, _GPU_CHUNK_TOKENS = 1 << 13, 1 << 17
 
 
 @dataclass(eq=False, slots=True)
@@ -118,7 +119,8 @@ class Memnet(StanceModel[MemnetConfig, MemnetFeatures]):
     def encode(self, groups: Sequence[Weighted], encoder: WordEncoder) -> Memory:
         """Encodes the texts, a bounded number of tokens at a time."""
         texts = Weighted.join(groups)
-        starts = np.unique(texts.tokens.offsets[:-1] // _CHUNK_TOKENS, return_index=True)[1]
+        most = _GPU_CHUNK_TOKENS if self.device.type == "cuda" else _CHUNK_TOKENS
+        starts = np.unique(texts.tokens.offsets[:-1] // most, return_index=True)[1]
         chunks = map(texts.rows, starts, [*starts[1:], len(texts.tokens)])
         encoded = [encoder(self._embed(chunk.tokens.values), chunk.tokens) for chunk in chunks]
         lstm, cnn = map(torch.cat, zip(*encoded, strict=True))
