@@ -6,9 +6,11 @@ Items are titles with their own articles, so `stance` reads them all. Caches are
 """
 
 import argparse
+import io
 import json
 import tempfile
 from collections.abc import Callable
+from contextlib import redirect_stderr
 from itertools import product
 from pathlib import Path
 
@@ -33,7 +35,8 @@ def interfaces(model, client: clstance.Client, folder: Path) -> dict[str, Callab
         (folder / "in.jsonl").write_text("\n".join(map(json.dumps, records)))
         (folder / "out.jsonl").unlink(missing_ok=True)
         files = str(folder / "in.jsonl"), f"--output={folder / 'out.jsonl'}"
-        app(["predict", task, *files, f"--server={client.address}"], standalone_mode=False)
+        with redirect_stderr(io.StringIO()):
+            app(["predict", task, *files, f"--server={client.address}"], standalone_mode=False)
 
     def cross(items: list) -> object:
         return client.cross_stance([items[0][0]], [text for _, text in items], max_evidence=3)
