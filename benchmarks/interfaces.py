@@ -65,7 +65,9 @@ def main() -> None:
     ):
         ways = interfaces(model, client, Path(folder))
         print(f"| Language | Tokens | Items | {' | '.join(ways)} |\n{'|---' * (3 + len(ways))}|")
-        for language, tokens, count in product(LANGUAGES, (SHORT, LONG), (1, many)):
+        present = {language for _, _, language in texts.articles}
+        languages = [code for code in LANGUAGES if code in present]
+        for language, tokens, count in product(languages, (SHORT, LONG), (1, many)):
             items = texts.on_one_story(language, count, tokens)
             times = (min(seconds(way, items) for _ in range(rounds)) for way in ways.values())
             cells = " | ".join(f"{1e3 * time / count:.3g}" for time in times)

@@ -63,9 +63,10 @@ def main() -> None:
     stance = StockStance(options.stance, options.device, torch.float32)
     pairs = Texts(options.data).fnc[: options.pairs]
     compare("`stance`, FNC-1 test", options.stance, pairs, stance, options)
-    framing = StockFraming(options.framing, options.device, torch.float32)
-    articles = read_examples([options.data / "opennews" / "articles-dev.jsonl"], "framing")
-    compare("`framing`, opennews dev", options.framing, articles, framing, options)
+    if (dev := options.data / "opennews" / "articles-dev.jsonl").exists():
+        framing = StockFraming(options.framing, options.device, torch.float32)
+        articles = read_examples([dev], "framing")
+        compare("`framing`, opennews dev", options.framing, articles, framing, options)
 
 
 if __name__ == "__main__":

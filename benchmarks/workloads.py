@@ -33,8 +33,11 @@ class Texts:
 
     @cached_property
     def articles(self) -> list[tuple[str, str, str]]:
-        """News in 29 languages, of about 430 tokens each."""
+        """News in 29 languages, of about 380 tokens each; without opennews, FNC-1's English."""
         files = sorted((self.data / "opennews").glob("articles-*.jsonl"))
+        if not files:
+            titles = {e.item.document: e.item.claim for e in self.fnc if e.labels != ("unrelated",)}
+            return [(title, body, "en") for body, title in titles.items()]
         rows = [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
         articles = {(row["title"], row["body"], row["language"]): None for row in rows}
         return self.shuffled(article for article in articles if article[0] and article[1])
