@@ -160,24 +160,25 @@ def square(rows: int, width: int = 512) -> tuple[int, int, int]:
     return rows, rows, width
 
 
+LARGE_ALIGNMENTS = [(4096, 4096), (49972, 3042), (32768, 32768)]
+
 GPU_CASES = [
-    *(Case(alignment, square(n), plotted=True) for n in (64, 1024, 4096, 32768, 262144)),
-    Case(alignment, (49972, 3042, 512)),
-    *(Case(alignment, sizes) for sizes in [square(4096, 506), (49972, 3042, 506)]),
-    Case(alignment, square(32768, 506)),
-    *(
-        Case(alignment, (*sizes, BALANCED))
-        for sizes in [square(4096), (49972, 3042, 512), square(32768)]
-    ),
+    Case(alignment, square(64), plotted=True),
+    *(Case(alignment, (n, m, 512), plotted=n == m) for n, m in LARGE_ALIGNMENTS),
+    *(Case(alignment, (n, m, 506)) for n, m in LARGE_ALIGNMENTS),
+    *(Case(alignment, (n, m, 512, BALANCED)) for n, m in LARGE_ALIGNMENTS),
+    *(Case(supcon, (n, 128), plotted=True) for n in (8, 4096, 32768)),
+    *(Case(hops, sizes) for sizes in [(64, 9), (65536, 9), (65536, 9, by_sums)]),
+    *(Case(bilinear, sizes) for sizes in [(64, 9, 300), (65536, 9, 300), (64, 4096, 1024)]),
+    # Other sizes, widths and types.
+    *(Case(alignment, square(n), plotted=True) for n in (1024, 262144)),
+    *(Case(supcon, (n, 128), plotted=True) for n in (1024, 262144)),
     *(Case(alignment, square(8192, width)) for width in (64, 1024)),
     *(Case(alignment, square(8192), dtype) for dtype in (torch.float16, torch.float32)),
-    *(Case(supcon, (n, 128), plotted=True) for n in (8, 1024, 4096, 32768, 262144)),
     *(Case(supcon, (8192, width)) for width in (64, 1024)),
     *(Case(supcon, (8192, 128), dtype) for dtype in (torch.float16, torch.float32)),
-    *(Case(hops, (pairs, 9)) for pairs in (64, 4096, 65536)),
-    Case(hops, (65536, 9, by_sums)),
+    Case(hops, (4096, 9, by_sums)),
     Case(hops, (65536, 9, by_sums), torch.float32),
-    *(Case(bilinear, sizes) for sizes in [(64, 9, 300), (65536, 9, 300), (64, 4096, 1024)]),
 ]
 
 CPU_CASES = [

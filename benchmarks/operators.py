@@ -21,7 +21,7 @@ import clstance_ext
 
 OURS, EAGER, COMPILED, GRAPHS = "clstance", "eager", "compiled", "compiled with CUDA graphs"
 LIBRARY = "pytorch-metric-learning"
-ROUNDS = 7
+ROUNDS = 5
 ROUND_SECONDS = 0.02
 # Past the first, CUDA graphs would pin gigabytes to save launches that are already hidden.
 # Past the second, the rivals' pair matrices do not fit in 80 GB.
@@ -174,7 +174,7 @@ def plot(rows: list[dict], title: str, path: Path) -> None:
         for name in (OURS, COMPILED, EAGER, LIBRARY):
             points = [(row["plot"][1], row[key][name] * unit) for row in chosen if name in row[key]]
             if points:
-                axes.loglog(*zip(*points, strict=True), marker="o", label=name)
+                axes.loglog(*zip(*sorted(points), strict=True), marker="o", label=name)
         axes.set(title=f"{operator}_loss", xlabel="rows in the batch", ylabel=label)
         axes.grid(alpha=0.3)
         axes.legend(frameon=False)
