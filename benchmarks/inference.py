@@ -193,7 +193,8 @@ class Benchmark:
 
         curves = {"clstance": asyncio.run(ours())}
         if find_spec("mosec"):
-            with open_loop.mosec_server(self.models["framing"], self.device) as call:
+            workers = 2 if self.on_gpu else torch.get_num_threads()
+            with open_loop.mosec_server(self.models["framing"], self.device, workers) as call:
                 found = table_of(self.client.predict_framing(items[:1]))
                 check_agreement("mosec", found, np.array([asyncio.run(call(items[0]))]))
                 curves["mosec"] = asyncio.run(open_loop.curve(call, items, duration))

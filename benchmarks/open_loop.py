@@ -21,7 +21,8 @@ import numpy as np
 
 Call = Callable[[tuple], Awaitable[list[float]]]
 SHARES_OF_CAPACITY = 0.3, 0.5, 0.7, 0.8, 0.9
-MOSEC_BATCH, MOSEC_WAIT_MS = 32, 2
+# On a CPU the rival serves most with large batches, run in small parts of like length.
+MOSEC_BATCH, MOSEC_WAIT_MS, MOSEC_CPU_TOKENS = 32, 2, 256
 
 
 class Point(NamedTuple):
@@ -31,7 +32,7 @@ class Point(NamedTuple):
 
 
 async def capacity(call: Call, items: list, seconds: float) -> float:
-    """Calls a second when 32 callers each send as soon as they have their reply."""
+    """Calls a second when 64 callers each send as soon as they have their reply."""
     source, started, done = cycle(items), time.perf_counter(), 0
 
     async def caller() -> None:
@@ -40,7 +41,7 @@ async def capacity(call: Call, items: list, seconds: float) -> float:
             await call(next(source))
             done += 1
 
-    await asyncio.gather(*(caller() for _ in range(32)))
+    await asyncio.gather(*(caller() for _ in range(64)))
     return done / (time.perf_counter() - started)
 
 
@@ -59,6 +60,7 @@ async def at_rate(call: Call, items: list, rate: float, seconds: float) -> Point
 
 
 async def curve(call: Call, items: list, seconds: float) -> list[Point]:
+    await capacity(call, items, seconds / 8)  # until every worker is warm
     most = await capacity(call, items, seconds / 2)
     return [await at_rate(call, items, share * most, seconds) for share in SHARES_OF_CAPACITY]
 
@@ -78,7 +80,7 @@ def plot(curves: dict[str, list[Point]], title: str, path: Path) -> None:
 
 
 @contextmanager
-def mosec_server(model: str, device: str) -> Iterator[Call]:
+def mosec_server(model: str, device: str, workers: int) -> Iterator[Call]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
 
@@ -92,7 +94,10 @@ def mosec_server(model: str, device: str) -> Iterator[Call]:
         return json.loads(reply.partition(b"\r\n\r\n")[2])
 
     flags = "--address=127.0.0.1", f"--port={port}", "--timeout=120000", "--log-level=error"
-    environment = os.environ | {"RIVAL_MODEL": model, "RIVAL_DEVICE": device}
+    environment = os.environ | {
+        "RIVAL": json.dumps([model, device, workers]),
+        "OMP_NUM_THREADS": "1",
+    }
     with subprocess.Popen([sys.executable, __file__, *flags], env=environment) as process:
         try:
             while process.poll() is None:
@@ -108,14 +113,18 @@ def mosec_server(model: str, device: str) -> Iterator[Call]:
             process.terminate()
 
 
-if __name__ in ("__main__", "__mp_main__") and "RIVAL_MODEL" in os.environ:
+if __name__ in ("__main__", "__mp_main__") and "RIVAL" in os.environ:
     import mosec
+
+    MODEL, DEVICE, WORKERS = json.loads(os.environ["RIVAL"])
 
     class Framing(mosec.Worker):
         def __init__(self) -> None:
             from stock import StockFraming
 
-            self.stock = StockFraming(os.environ["RIVAL_MODEL"], os.environ["RIVAL_DEVICE"])
+            self.stock = StockFraming(MODEL, DEVICE)
+            if DEVICE == "cpu":
+                self.stock.batch_tokens = MOSEC_CPU_TOKENS
 
         def forward(self, articles: list) -> list:
             return self.stock.predict(articles).tolist()
@@ -123,6 +132,10 @@ if __name__ in ("__main__", "__mp_main__") and "RIVAL_MODEL" in os.environ:
     if __name__ == "__main__":
         server = mosec.Server()
         server.append_worker(
-            Framing, max_batch_size=MOSEC_BATCH, max_wait_time=MOSEC_WAIT_MS, timeout=120
+            Framing,
+            num=WORKERS,
+            max_batch_size=MOSEC_BATCH,
+            max_wait_time=MOSEC_WAIT_MS,
+            timeout=120,
         )
         server.run()
