@@ -55,3 +55,9 @@ def calibration_error(probabilities: np.ndarray, came_true: np.ndarray) -> float
 
 def behaviour(predictor: Predictor[Any]) -> dict[str, float]:
     return (stance_rates if predictor.task == "stance" else framing_rates)(predictor)
+
+
+def all_scores(predictor: Predictor[Any], data: Path) -> dict[str, Any]:
+    sets = dev_sets(predictor, data) | test_sets(predictor, data)
+    scores = {name: score(predictor, examples) for name, examples in sets.items()}
+    return scores | {"behaviour": behaviour(predictor)}
