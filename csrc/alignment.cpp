@@ -36,9 +36,9 @@ template <typename Visit>
 void for_blocks(const PairBlock& whole, int64_t rows, int64_t columns, const Visit& visit) {
   for (int64_t j = whole.begin[kTarget]; j < whole.end[kTarget]; j += columns) {
     for (int64_t i = whole.begin[kSource]; i < whole.end[kSource]; i += rows) {
-      visit(PairBlock{{i, j},
-                      {std::min(i + rows, whole.end[kSource]),
-                       std::min(j + columns, whole.end[kTarget])}});
+      visit(PairBlock{
+          {i, j},
+          {std::min(i + rows, whole.end[kSource]), std::min(j + columns, whole.end[kTarget])}});
     }
   }
 }
@@ -58,8 +58,8 @@ std::vector<PairBlock> regions(const Alignment& job, const Workspace& space, int
   };
   int64_t covered = 0;
   for (int label = 0; label < kClasses; ++label) {
-    const double pairs = double(source[label + 1] - source[label]) *
-                         double(target[label + 1] - target[label]);
+    const double pairs =
+        double(source[label + 1] - source[label]) * double(target[label + 1] - target[label]);
     if (pairs * job.width < threshold) continue;
     add(covered, source[label], 0, target[kIgnored]);
     add(source[label], source[label + 1], 0, target[label]);
@@ -81,7 +81,8 @@ void pairs_by_products(const Alignment& job, const Tensor& like, Workspace& spac
 
   const auto visit = [&](const PairBlock& block) {
     const auto part = [&](int side, void* data) {
-      return Matrix{data, type, 0, job.stride, job.stride}.slice(block.begin[side], block.end[side]);
+      return Matrix{data, type, 0, job.stride, job.stride}.slice(block.begin[side],
+                                                                 block.end[side]);
     };
     const AlignmentSide &source = job.sides[kSource], &target = job.sides[kTarget];
     const Matrix s = part(kSource, source.rows), t = part(kTarget, target.rows);
@@ -110,13 +111,16 @@ void pairs_by_tiles([[maybe_unused]] const Alignment& job, [[maybe_unused]] Work
     buffers.live = space.array<uint8_t>(rows * columns);
   }
   const PairBlock whole{{0, 0}, {job.sides[kSource].padded, job.sides[kTarget].padded}};
-  for_blocks(whole, rows * kTile, columns * kTile,
-             [&](const PairBlock& block) { cuda::alignment_tiles(job, block, buffers); });
+  for_blocks(whole, rows * kTile, columns * kTile, [&](const PairBlock& block) {
+    cuda::alignment_cost_tiles(job, block, buffers);
+    if (buffers.coefficients) cuda::alignment_product_tiles(job, block, buffers);
+  });
 #endif
 }
 
 // Everything up to `finish`. The rows and pairs are freed before the gradients are allocated.
-void visit_all_pairs(Alignment& job, const Tensor& like, const bool (&wanted)[2], Workspace& space) {
+void visit_all_pairs(Alignment& job, const Tensor& like, const bool (&wanted)[2],
+                     Workspace& space) {
   const bool tiled = like.element_size() == 2;
   const int64_t wide = c10::elementSize(wide_type(like));
   Workspace early(like);
@@ -142,7 +146,8 @@ void visit_all_pairs(Alignment& job, const Tensor& like, const bool (&wanted)[2]
     side.products = tiled ? space.bytes(size) : space.zeros(size);
     side.weights = static_cast<char*>(side.products) + column * job.stride;
   }
-  job.tallies = space.slots<Tally>(slots_for(job.sides[kSource].padded + job.sides[kTarget].padded));
+  job.tallies =
+      space.slots<Tally>(slots_for(job.sides[kSource].padded + job.sides[kTarget].padded));
 
   const AlignmentKernels& kernels = kernels_for(like);
   kernels.prepare(job, early.bytes(kernels.workspace(job)));

@@ -98,10 +98,11 @@ const AlignmentKernels& alignment_kernels();
 constexpr int kMaxTilesPerSide = 1024;
 constexpr int kCoefficientBytes = kTile * kTile / 4;
 struct TileBuffers {
-  uint32_t* coefficients;  // kCoefficientBytes for each tile
+  uint32_t* coefficients;  // kCoefficientBytes for each tile; null without a gradient
   uint8_t* live;           // for each tile, whether any coefficient is not 0
 };
-void alignment_tiles(const Alignment&, const PairBlock&, const TileBuffers&);
+void alignment_cost_tiles(const Alignment&, const PairBlock&, const TileBuffers&);
+void alignment_product_tiles(const Alignment&, const PairBlock&, const TileBuffers&);
 }  // namespace cuda
 
 }  // namespace clstance

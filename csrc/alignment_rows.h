@@ -1,6 +1,8 @@
 // The alignment loss's maths on one pair or one row, for both devices. See alignment.h and rows.h.
 #pragma once
 
+#include <bit>
+
 #include "alignment.h"
 
 namespace clstance {
@@ -24,11 +26,11 @@ CLSTANCE_SHARED PairCost<W> pair_cost(W distance, W margin, bool same, bool pull
 // not cancel. It is the mean, rounded to a power of two near the spread: subtracting that is
 // mostly exact, so half-precision rows lose nothing and a pair exactly on the margin stays there.
 CLSTANCE_SHARED double centre_of(double sum, double squares, int64_t count) {
-  if (count == 0) return 0;
-  const double mean = sum / count, variance = squares / count - mean * mean;
-  if (!(variance > 0 && variance < kInfinity<double>)) return mean;
-  const double step = std::ldexp(2.0, std::ilogb(std::sqrt(variance)));
-  return std::rint(mean / step) * step;
+  constexpr uint64_t kExponent = uint64_t{0x7ff} << 52;
+  const double share = 1.0 / (count > 0 ? count : 1), mean = sum * share;
+  const double spread = std::sqrt(squares * share - mean * mean);
+  const double step = 2 * std::bit_cast<double>(std::bit_cast<uint64_t>(spread) & kExponent);
+  return (step > 0) & (step < kInfinity<double>) ? std::rint(mean / step) * step : mean;
 }
 
 CLSTANCE_SHARED int64_t bucket_size(const AlignmentSide& side, int bucket) {
@@ -116,7 +118,8 @@ struct CentreRow {
       label = row.label;
       filled = job.width;
       team.fill(centred, filled, [&](int d) { return row.at(team, d); });
-      square = team.sum(filled, [&](int d) { return team.load(centred, d) * team.load(centred, d); });
+      square =
+          team.sum(filled, [&](int d) { return team.load(centred, d) * team.load(centred, d); });
       // Also with no matches, since 0 × NaN is how a row that is not finite reaches the loss.
       const W* mean = row.class_mean(job, target);
       const W spread = team.sum(filled, [&](int d) {

@@ -56,7 +56,8 @@ struct KnownGradients : torch::autograd::Function<KnownGradients> {
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& incoming) {
-    static const auto scale = find_operator<decltype(scale_gradients)>("clstance::_scale_gradients");
+    static const auto scale =
+        find_operator<decltype(scale_gradients)>("clstance::_scale_gradients");
     refuse_second_derivative(context->saved_data["name"].toStringRef().c_str());
     const at::AutoDispatchBelowADInplaceOrView below_autograd;
     const auto type = context->saved_data["type"].toScalarType();
@@ -71,8 +72,9 @@ struct KnownGradients : torch::autograd::Function<KnownGradients> {
 
 // Forward-mode derivatives would otherwise be dropped in silence.
 bool needs_gradient(const Tensor& input, const char* name) {
-  TORCH_CHECK_NOT_IMPLEMENTED(!input._fw_grad(0).defined(), name,
-                              " has a forward-mode tangent: use backward, or clstance_ext.reference");
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      !input._fw_grad(0).defined(), name,
+      " has a forward-mode tangent: use backward, or clstance_ext.reference");
   return at::GradMode::is_enabled() && input.requires_grad();
 }
 

@@ -12,10 +12,12 @@ std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor> alignment_with_gradie
     const at::Tensor& target_labels, double margin, bool paired, bool normalize,
     int64_t ignore_index, bool source_gradient, bool target_gradient);
 
-std::tuple<at::Tensor, at::Tensor> supcon_with_gradient(
-    const at::Tensor& embeddings, const at::Tensor& labels, double temperature,
-    const std::optional<at::Tensor>& weights, const std::optional<at::Tensor>& groups,
-    int64_t ignore_index, bool gradient);
+std::tuple<at::Tensor, at::Tensor> supcon_with_gradient(const at::Tensor& embeddings,
+                                                        const at::Tensor& labels,
+                                                        double temperature,
+                                                        const std::optional<at::Tensor>& weights,
+                                                        const std::optional<at::Tensor>& groups,
+                                                        int64_t ignore_index, bool gradient);
 
 // Contiguous and of the given type, with no call to the dispatcher if it already is.
 inline at::Tensor packed(const at::Tensor& tensor, at::ScalarType type) {

@@ -44,7 +44,7 @@ void pairs_by_products(Supcon& job, const Tensor& like, bool gradient, Workspace
   const auto wide = wide_type(like), unit = like.element_size() == 2 ? at::kHalf : wide;
   const int64_t wide_size = c10::elementSize(wide), unit_size = c10::elementSize(unit);
   const int64_t pairs = like.is_cuda() ? kGpuStripPairs : kCpuStripPairs;
-  const int64_t height = 
+  const int64_t height =
       even_step(job.count, std::clamp(pairs / job.count, kLeastStripRows, kMostStripRows), 8);
   Workspace early(like);
   job.padded = round_up(job.count, 8);

@@ -45,7 +45,7 @@ struct Supcon {
   const int64_t* groups;  // [count], or null
   int64_t ignore_index;
 
-  void* units;      // U [padded, stride], of length `unit_length`; zero if ignored
+  void* units;  // U [padded, stride], of length `unit_length`; zero if ignored
   double unit_length;
   void* scales;     // W [count]: 1 / |row|; 0 if ignored, NaN for a label that is not 0 or 1
   uint32_t* words;  // [ceil(label_count / 32), padded]: the matrix as bits

@@ -99,7 +99,8 @@ struct NormalizeRow {
       filled = scale == 0 ? 0 : job.width;
       team.fill(unit, filled, [&](int d) { return team.load(input, d) * factor; });
     } else if (job.words && team.leads()) {
-      for (int word = 0; 32 * word < job.label_count; ++word) job.words[word * job.padded + row] = 0;
+      for (int word = 0; 32 * word < job.label_count; ++word)
+        job.words[word * job.padded + row] = 0;
     }
     team.fill(unit + filled, job.stride - filled, [](int) { return W(0); });
     return key;
@@ -172,7 +173,8 @@ struct FinishUnitRow {
       products += job.padded * job.stride;
       team.fill(gradient, width, [&](int d) { return gradient[d] + factor * products[d]; });
     }
-    undo_normalization(team, static_cast<const T*>(job.input) + row * width, scale, gradient, width);
+    undo_normalization(team, static_cast<const T*>(job.input) + row * width, scale, gradient,
+                       width);
   }
 };
 

@@ -30,12 +30,15 @@ void* Workspace::allocate(int64_t count) {
   return buffers_.emplace_back(allocator->allocate(std::max<int64_t>(count, 1))).get();
 }
 
-// Small buffers on a GPU share an allocation, as each costs about a third of a launch. A memory
-// checker is run without torch's cache, and needs to see every buffer's ends.
+// Small buffers share an allocation, unless a memory checker needs to see the ends of each.
 void* Workspace::bytes(int64_t count) {
   constexpr int64_t kSharedBytes = 1 << 19;
+#ifdef __SANITIZE_ADDRESS__
+  constexpr bool checking = true;
+#else
   static const bool checking = std::getenv("PYTORCH_NO_CUDA_MEMORY_CACHING");
-  if (!on_gpu_ || checking || count > kSharedBytes / 2) return allocate(count);
+#endif
+  if (checking || count > kSharedBytes / 2) return allocate(count);
   const int64_t size = round_up(std::max<int64_t>(count, 1), 256);
   if (size > spare_bytes_) {
     spare_ = static_cast<char*>(allocate(kSharedBytes));

@@ -20,39 +20,60 @@ void sort_rows(const AlignmentSide& side, int64_t ignore_index) {
 
 constexpr int kColumnsPerTask = 128;
 
+// Adds sorted rows `begin` to `end` to Σ x and Σ x², for `columns` columns from `first`.
+template <typename W, int kRows>
+void add_rows(const Alignment& job, const AlignmentSide& side, int64_t& begin, int64_t end,
+              int first, int columns, double* sums, double* squares) {
+  for (; begin + kRows <= end; begin += kRows) {
+    const W* inputs[kRows];
+    W scales[kRows];
+    for (int r = 0; r < kRows; ++r) {
+      inputs[r] = input_row<W>(job, side, side.order[begin + r]) + first;
+      scales[r] = scale_of<W>(side, side.order[begin + r]);
+    }
+#pragma omp simd
+    for (int d = 0; d < columns; ++d) {
+      double sum = 0, square = 0;
+#pragma GCC unroll 4
+      for (int r = 0; r < kRows; ++r) {
+        const double value = inputs[r][d] * scales[r];
+        sum += value;
+        square += value * value;
+      }
+      sums[d] += sum;
+      squares[d] += square;
+    }
+  }
+}
+
 // The centre and the class means, for `columns` columns from `first`.
 template <typename W>
 void average_columns(const Alignment& job, int first, int columns) {
-  double sums[2][kIgnored][kColumnsPerTask] = {};
+  const Lanes lanes;
+  double sums[2][kIgnored][kColumnsPerTask];
   double all[kColumnsPerTask] = {}, squares[kColumnsPerTask] = {};
   for (int index : {kSource, kTarget}) {
     const AlignmentSide& side = job.sides[index];
-    for (int64_t row = 0; row < side.count; ++row) {
-      const int bucket = bucket_of(side.labels[row], job.ignore_index);
-      if (bucket == kIgnored) continue;
-      const W *input = input_row<W>(job, side, row) + first, scale = scale_of<W>(side, row);
+    for (int bucket = 0; bucket < kIgnored; ++bucket) {
+      int64_t next = side.starts[bucket], end = side.starts[bucket + 1];
+      if (next == end) continue;
       double* sum = sums[index][bucket];
-#pragma omp simd
-      for (int d = 0; d < columns; ++d) {
-        const double value = double(input[d]) * scale;
-        sum[d] += value;
-        squares[d] += value * value;
-      }
-    }
-    for (const double* sum : sums[index]) {
-      for (int d = 0; d < columns; ++d) all[d] += sum[d];
+      std::fill_n(sum, columns, 0);
+      add_rows<W, 4>(job, side, next, end, first, columns, sum, squares);
+      add_rows<W, 1>(job, side, next, end, first, columns, sum, squares);
+      lanes.fill(all, columns, [&](int d) { return all[d] + sum[d]; });
     }
   }
   W* centre = static_cast<W*>(job.centre) + first;
   const int64_t kept = kept_rows(job.sides[kSource]) + kept_rows(job.sides[kTarget]);
-  for (int d = 0; d < columns; ++d) centre[d] = centre_of(all[d], squares[d], kept);
+  lanes.fill(centre, columns, [&](int d) { return centre_of(all[d], squares[d], kept); });
   for (int index : {kSource, kTarget}) {
     for (int bucket = 0; bucket < kClasses; ++bucket) {
       const int64_t size = bucket_size(job.sides[index], bucket);
       const double* sum = sums[index][bucket];
       W* mean = static_cast<W*>(job.sides[index].means) + int64_t{bucket} * job.width + first;
       if (size == 0) std::fill_n(mean, columns, 0);
-      if (size > 0) Lanes{}.fill(mean, columns, [&](int d) { return sum[d] / size - centre[d]; });
+      if (size > 0) lanes.fill(mean, columns, [&](int d) { return sum[d] / size - centre[d]; });
     }
   }
 }

@@ -20,9 +20,18 @@ struct Lanes {
 
   template <typename Term>
   auto sum(int width, const Term& term) const {
-    decltype(term(0)) total = 0;
+    // Several vectors of partial sums, since each addition must wait for the one before it.
+    constexpr int kRun = 32;
+    const int whole = width / kRun * kRun;
+    decltype(term(0)) total = 0, partial[kRun] = {};
+    for (int first = 0; first < whole; first += kRun) {
+#pragma omp simd
+      for (int i = 0; i < kRun; ++i) partial[i] += term(first + i);
+    }
 #pragma omp simd reduction(+ : total)
-    for (int d = 0; d < width; ++d) total += term(d);
+    for (int i = 0; i < kRun; ++i) total += partial[i];
+#pragma omp simd reduction(+ : total)
+    for (int d = whole; d < width; ++d) total += term(d);
     return total;
   }
 

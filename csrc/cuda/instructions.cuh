@@ -46,10 +46,10 @@ __device__ inline uint32_t transpose_8x8(uint32_t pair) {
 // Four 8 × 8 matrices; each lane gives the address of one row.
 template <bool kTransposed>
 __device__ inline void load_matrices(uint32_t (&to)[4], uint32_t address) {
-#define CLSTANCE_LOAD(variant)                                                        \
+#define CLSTANCE_LOAD(variant)                                                            \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" variant ".shared.b16 {%0,%1,%2,%3}, [%4];" \
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])                   \
-               : "r"(address)                                                         \
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])                       \
+               : "r"(address)                                                             \
                : "memory")
   if constexpr (kTransposed) {
     CLSTANCE_LOAD(".trans");
@@ -63,28 +63,29 @@ __device__ inline void load_matrices(uint32_t (&to)[4], uint32_t address) {
 #define CLSTANCE_16(d, i) \
   CLSTANCE_4(d, i), CLSTANCE_4(d, i + 4), CLSTANCE_4(d, i + 8), CLSTANCE_4(d, i + 12)
 #define CLSTANCE_32(d, i) CLSTANCE_16(d, i), CLSTANCE_16(d, i + 16)
-#define CLSTANCE_FOR_TYPE(T, instruction)         \
-  if constexpr (std::is_same_v<T, __half>) {      \
-    instruction("f16.f16");                       \
-  } else {                                        \
-    instruction("bf16.bf16");                     \
+#define CLSTANCE_FOR_TYPE(T, instruction)    \
+  if constexpr (std::is_same_v<T, __half>) { \
+    instruction("f16.f16");                  \
+  } else {                                   \
+    instruction("bf16.bf16");                \
   }
 
 // One warp: d (16 × 8) += a (16 × 16) × b (16 × 8).
 template <typename T>
-__device__ inline void warp_product(float* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-#define CLSTANCE_MMA(types)                                        \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." types ".f32 "       \
-      "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"      \
-      : CLSTANCE_4(d, 0)                                           \
+__device__ inline void warp_product(float* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1){
+#define CLSTANCE_MMA(types)                                   \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." types          \
+      ".f32 "                                                 \
+      "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+      : CLSTANCE_4(d, 0)                                      \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-  CLSTANCE_FOR_TYPE(T, CLSTANCE_MMA)
+    CLSTANCE_FOR_TYPE(T, CLSTANCE_MMA)
 #undef CLSTANCE_MMA
 }
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-#define CLSTANCE_FIRST_32                                                                         \
+#define CLSTANCE_FIRST_32                                                                          \
   "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25," \
   "%26,%27,%28,%29,%30,%31"
 #define CLSTANCE_FIRST_64                                                                     \
@@ -102,18 +103,20 @@ __device__ inline uint64_t describe(uint32_t address, uint32_t next_panel = 16) 
 // Four warps: d (64 × 2N) = a (64 × 16) × bᵀ (2N × 16), plus d if `add`.
 template <typename T, int N>
 __device__ inline void group_product(float (&d)[N], uint64_t a, uint64_t b, bool add) {
-#define CLSTANCE_NARROW(types)                                                           \
-  asm volatile("{.reg .pred add; setp.ne.b32 add, %34, 0;"                               \
-               "wgmma.mma_async.sync.aligned.m64n64k16.f32." types " {" CLSTANCE_FIRST_32 \
-               "}, %32, %33, add, 1, 1, 0, 0;}"                                          \
-               : CLSTANCE_32(d, 0)                                                       \
-               : "l"(a), "l"(b), "r"(int{add}))
-#define CLSTANCE_WIDE(types)                                                              \
-  asm volatile("{.reg .pred add; setp.ne.b32 add, %66, 0;"                                \
-               "wgmma.mma_async.sync.aligned.m64n128k16.f32." types " {" CLSTANCE_FIRST_64 \
-               "}, %64, %65, add, 1, 1, 0, 0;}"                                           \
-               : CLSTANCE_32(d, 0), CLSTANCE_32(d, 32)                                    \
-               : "l"(a), "l"(b), "r"(int{add}))
+#define CLSTANCE_NARROW(types)                                                   \
+  asm volatile(                                                                  \
+      "{.reg .pred add; setp.ne.b32 add, %34, 0;"                                \
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32." types " {" CLSTANCE_FIRST_32 \
+      "}, %32, %33, add, 1, 1, 0, 0;}"                                           \
+      : CLSTANCE_32(d, 0)                                                        \
+      : "l"(a), "l"(b), "r"(int{add}))
+#define CLSTANCE_WIDE(types)                                                      \
+  asm volatile(                                                                   \
+      "{.reg .pred add; setp.ne.b32 add, %66, 0;"                                 \
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32." types " {" CLSTANCE_FIRST_64 \
+      "}, %64, %65, add, 1, 1, 0, 0;}"                                            \
+      : CLSTANCE_32(d, 0), CLSTANCE_32(d, 32)                                     \
+      : "l"(a), "l"(b), "r"(int{add}))
   if constexpr (N == 32) {
     CLSTANCE_FOR_TYPE(T, CLSTANCE_NARROW)
   } else {
@@ -125,24 +128,26 @@ __device__ inline void group_product(float (&d)[N], uint64_t a, uint64_t b, bool
 
 // Four warps: d (64 × 128) += a (64 × 16, in registers) × b (16 × 128).
 template <typename T>
-__device__ inline void group_product(float (&d)[64], const uint32_t (&a)[4], uint64_t b) {
-#define CLSTANCE_FROM_REGISTERS(types)                                                    \
-  asm volatile("{.reg .pred add; setp.ne.b32 add, 1, 0;"                                  \
-               "wgmma.mma_async.sync.aligned.m64n128k16.f32." types " {" CLSTANCE_FIRST_64 \
-               "}, {%64,%65,%66,%67}, %68, add, 1, 1, 1;}"                                \
-               : CLSTANCE_32(d, 0), CLSTANCE_32(d, 32)                                    \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
-  CLSTANCE_FOR_TYPE(T, CLSTANCE_FROM_REGISTERS)
+__device__ inline void group_product(float (&d)[64], const uint32_t (&a)[4], uint64_t b){
+#define CLSTANCE_FROM_REGISTERS(types)                                            \
+  asm volatile(                                                                   \
+      "{.reg .pred add; setp.ne.b32 add, 1, 0;"                                   \
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32." types " {" CLSTANCE_FIRST_64 \
+      "}, {%64,%65,%66,%67}, %68, add, 1, 1, 1;}"                                 \
+      : CLSTANCE_32(d, 0), CLSTANCE_32(d, 32)                                     \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+    CLSTANCE_FOR_TYPE(T, CLSTANCE_FROM_REGISTERS)
 #undef CLSTANCE_FROM_REGISTERS
 }
 
 // Four warps: d (64 × 64) = a (64 × 16 float16, in registers) × bᵀ (64 × 16), plus d if `add`.
 __device__ inline void group_product(float (&d)[32], const uint32_t (&a)[4], uint64_t b, bool add) {
-  asm volatile("{.reg .pred add; setp.ne.b32 add, %37, 0;"
-               "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" CLSTANCE_FIRST_32
-               "}, {%32,%33,%34,%35}, %36, add, 1, 1, 0;}"
-               : CLSTANCE_32(d, 0)
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{add}));
+  asm volatile(
+      "{.reg .pred add; setp.ne.b32 add, %37, 0;"
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" CLSTANCE_FIRST_32
+      "}, {%32,%33,%34,%35}, %36, add, 1, 1, 0;}"
+      : CLSTANCE_32(d, 0)
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{add}));
 }
 
 // Group products run on after they are issued. These keep the compiler from moving any use of
@@ -178,7 +183,8 @@ __device__ inline void await_products(Registers&... registers) {
 #else
 
 template <typename... Registers>
-__device__ inline void begin_products(Registers&...) {}
+__device__ inline void begin_products(Registers&...) {
+}
 __device__ inline void commit_products() {}
 template <typename... Registers>
 __device__ inline void await_products(Registers&...) {}

@@ -24,8 +24,8 @@ struct Pairs {
 // A way of comparing tags holds those of the block's own rows. It can copy a step's tags, mark the
 // step's logits with them, and then weigh four of the logits.
 //
-// This one adds kSpacing × Δ to each logit, which is large enough to be taken out again by rounding.
-// A product of its own for Δ would have to wait for the other warps' products.
+// This one adds kSpacing × Δ to each logit, which is large enough to be taken out again by
+// rounding. A product of its own for Δ would have to wait for the other warps' products.
 struct BySigns {
   static constexpr float kSpacing = 256, kRound = 1.5f * (1 << 23) * kSpacing;
   static_assert(std::numbers::log2e / kColdestForTiles < 0.4 * kSpacing);
@@ -37,7 +37,8 @@ struct BySigns {
       const __half* tag = static_cast<const SignTag*>(job.tags)[top + tile_row(i % 2)].values;
       const int place = tile_column(i / 2);
       const float second = place == 14 ? -job.label_count : widen(tag[place + 1]);
-      const __half2 both = __floats2half2_rn(-kSpacing / 2 * widen(tag[place]), -kSpacing / 2 * second);
+      const __half2 both =
+          __floats2half2_rn(-kSpacing / 2 * widen(tag[place]), -kSpacing / 2 * second);
       own[i] = reinterpret_cast<const uint32_t&>(both);
     }
   }
@@ -119,7 +120,8 @@ __device__ __forceinline__ void visit_step(const Comparison& comparison, const f
                                            const Use& use) {
   if (left / kTile != top / kTile && left + kStep <= count) {
 #pragma unroll
-    for (int j = 0; j < kStep / 8; ++j) use(j, comparison.weigh(logits + 4 * j, stage + kTagsAt, j));
+    for (int j = 0; j < kStep / 8; ++j)
+      use(j, comparison.weigh(logits + 4 * j, stage + kTagsAt, j));
     return;
   }
 #pragma unroll
@@ -128,7 +130,8 @@ __device__ __forceinline__ void visit_step(const Comparison& comparison, const f
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int column = left + tile_column(j) + i % 2;
-      if (column >= count || column == top + tile_row(i / 2)) pairs.weight[i] = pairs.positive[i] = 0;
+      if (column >= count || column == top + tile_row(i / 2))
+        pairs.weight[i] = pairs.positive[i] = 0;
     }
     use(j, pairs);
   }
@@ -176,17 +179,16 @@ __global__ void __launch_bounds__(kTileThreads, 2) sum_kernel(const __grid_const
   const int top = blockIdx.x * kTile;
   const Comparison comparison(job, top);
   RowSums<float> sums[2] = {};
-  stream_columns<false>(
-      job, comparison, [&](uint32_t stage, int left, const float* logits) {
-        visit_step(comparison, logits, stage, top, left, job.count, [&](int j, const Pairs& pairs) {
+  stream_columns<false>(job, comparison, [&](uint32_t stage, int left, const float* logits) {
+    visit_step(comparison, logits, stage, top, left, job.count, [&](int j, const Pairs& pairs) {
 #pragma unroll
-          for (int i = 0; i < 4; ++i) {
-            sums[i / 2].total += pairs.weight[i] * fast_exp2(pairs.logit[i]);
-            sums[i / 2].attraction += pairs.positive[i] * pairs.logit[i];
-            sums[i / 2].positives += pairs.positive[i];
-          }
-        });
-      });
+      for (int i = 0; i < 4; ++i) {
+        sums[i / 2].total += pairs.weight[i] * fast_exp2(pairs.logit[i]);
+        sums[i / 2].attraction += pairs.positive[i] * pairs.logit[i];
+        sums[i / 2].positives += pairs.positive[i];
+      }
+    });
+  });
   auto* out = static_cast<RowSums<float>*>(job.sums) + blockIdx.y * job.padded + top;
 #pragma unroll
   for (int h = 0; h < 2; ++h) {
@@ -205,28 +207,27 @@ __global__ void __launch_bounds__(kTileThreads, 2)
   const auto* factors = reinterpret_cast<const float2*>(job.factors) + top;
   const float2 own[] = {factors[tile_row(0)], factors[tile_row(1)]};
   float sums[64] = {};
-  stream_columns<true>(
-      job, comparison, [&](uint32_t stage, int left, const float* logits) {
-        uint32_t coefficients[kStep / 16][4];
-        visit_step(comparison, logits, stage, top, left, job.count, [&](int j, const Pairs& pairs) {
-          const auto other =
-              in_shared<Pack<float2, 2>>(stage + kFactorsAt + tile_column(j) * sizeof(float2));
-          const auto coefficient = [&](int h, int e) {
-            const int i = 2 * h + e;
-            return pairs.weight[i] * fast_exp2(pairs.logit[i]) * (own[h].x + other.values[e].x) -
-                   pairs.positive[i] * (own[h].y + other.values[e].y);
-          };
+  stream_columns<true>(job, comparison, [&](uint32_t stage, int left, const float* logits) {
+    uint32_t coefficients[kStep / 16][4];
+    visit_step(comparison, logits, stage, top, left, job.count, [&](int j, const Pairs& pairs) {
+      const auto other =
+          in_shared<Pack<float2, 2>>(stage + kFactorsAt + tile_column(j) * sizeof(float2));
+      const auto coefficient = [&](int h, int e) {
+        const int i = 2 * h + e;
+        return pairs.weight[i] * fast_exp2(pairs.logit[i]) * (own[h].x + other.values[e].x) -
+               pairs.positive[i] * (own[h].y + other.values[e].y);
+      };
 #pragma unroll
-          for (int h = 0; h < 2; ++h) {
-            const __half2 both = __floats2half2_rn(coefficient(h, 0), coefficient(h, 1));
-            coefficients[j / 2][2 * (j % 2) + h] = reinterpret_cast<const uint32_t&>(both);
-          }
-        });
-        begin_products(sums, coefficients);
-        combine_rows<__half>(sums, coefficients, stage);
-        commit_products();
-        await_products(sums, coefficients);
-      });
+      for (int h = 0; h < 2; ++h) {
+        const __half2 both = __floats2half2_rn(coefficient(h, 0), coefficient(h, 1));
+        coefficients[j / 2][2 * (j % 2) + h] = reinterpret_cast<const uint32_t&>(both);
+      }
+    });
+    begin_products(sums, coefficients);
+    combine_rows<__half>(sums, coefficients, stage);
+    commit_products();
+    await_products(sums, coefficients);
+  });
   store_tile(sums, static_cast<float*>(job.products) + (blockIdx.y * job.padded + top) * kTile,
              kTile, false);
 }

@@ -122,7 +122,8 @@ __device__ __forceinline__ void dot_rows(float (&dots)[N], uint32_t own, uint32_
 // sums (128 × 128) += coefficients (128 × 16K) × the 16K rows of two adjacent panels.
 // coefficients[k][2j + h] holds the two elements (j, h) of the k-th 16 columns, as laid out above.
 template <typename T, int K>
-__device__ __forceinline__ void combine_rows(float (&sums)[64], const uint32_t (&coefficients)[K][4],
+__device__ __forceinline__ void combine_rows(float (&sums)[64],
+                                             const uint32_t (&coefficients)[K][4],
                                              uint32_t panels) {
   constexpr int kPanelBytes = 16 * K * kPanelRowBytes;
 #pragma unroll
@@ -149,7 +150,8 @@ __device__ inline float sum_along_row(float value) {
   return value + __shfl_xor_sync(kAllLanes, value, 2);
 }
 
-__device__ __forceinline__ void store_tile(const float (&sums)[64], float* to, int stride, bool add) {
+__device__ __forceinline__ void store_tile(const float (&sums)[64], float* to, int stride,
+                                           bool add) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     auto* row = reinterpret_cast<float2*>(to + int64_t{tile_row(half)} * stride + tile_column(0));
