@@ -124,7 +124,7 @@ void visit_all_pairs(Alignment& job, const Tensor& like, const bool (&wanted)[2]
   const bool tiled = like.element_size() == 2;
   const int64_t wide = c10::elementSize(wide_type(like));
   Workspace early(like);
-  job.stride = round_up(std::max(job.width, 1), tiled ? kTile : 4);
+  job.stride = round_up(std::max(job.width, 1), tiled ? kTile : kRowUnit);
   int64_t* starts = space.array<int64_t>(2 * (kBuckets + 1));
   char* averages = space.array<char>((2 * kClasses + 1) * wide * job.width);
   job.centre = averages + 2 * kClasses * wide * job.width;

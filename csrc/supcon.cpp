@@ -48,7 +48,7 @@ void pairs_by_products(Supcon& job, const Tensor& like, bool gradient, Workspace
       even_step(job.count, std::clamp(pairs / job.count, kLeastStripRows, kMostStripRows), 8);
   Workspace early(like);
   job.padded = round_up(job.count, 8);
-  job.stride = round_up(std::max(job.width, 1), 8);
+  job.stride = round_up(std::max(job.width, 1), kRowUnit);
   job.unit_length = 1;
   job.slabs = 1;
   job.units = early.bytes(job.padded * job.stride * unit_size);
@@ -82,7 +82,8 @@ void pairs_by_products(Supcon& job, const Tensor& like, bool gradient, Workspace
 
 bool suits_tiles(const Supcon& job, const Tensor& like) {
   return like.element_size() == 2 && job.width <= kTile &&
-         job.label_count <= cuda::kMaxLabelsForTiles && job.temperature >= cuda::kColdestForTiles;
+         job.label_count <= cuda::kMaxLabelsForTiles && job.temperature >= cuda::kColdestForTiles &&
+         job.temperature <= cuda::kHottestForTiles;
 }
 
 void pairs_by_tiles(Supcon& job, bool gradient, Workspace& space) {

@@ -95,8 +95,9 @@ const SupconKernels& supcon_kernels();
 
 // In half precision, for rows of up to kTile elements, tensor-core kernels fill `sums` and
 // `products` without storing any pair. They take no running maximum, which is safe while
-// exp(±1 / temperature) stays far from the ends of float32.
-constexpr double kColdestForTiles = 0.02;
+// exp(±1 / temperature) stays far from the ends of float32, and the scaled rows from those of
+// float16.
+constexpr double kColdestForTiles = 0.02, kHottestForTiles = 100;
 constexpr int kMaxLabelsForTiles = 64, kTagBytes = 32;
 void supcon_sum_tiles(const Supcon&);
 void supcon_gradient_tiles(const Supcon&);

@@ -54,9 +54,13 @@ struct Matrix {
   }
 };
 
+// Rows are padded with zeros to a multiple of this, which suits every kind of product.
+constexpr int kRowUnit = 16;
+
 enum class Into { Replace, Add };
 
-// left × right through torch, which follows the user's TF32 setting. `out` may have a wider type.
+// left × right, mostly through torch, which follows the user's TF32 setting. `out` may have a wider
+// type.
 void multiply(at::Device device, const Matrix& left, const Matrix& right, Into into,
               const Matrix& out);
 

@@ -141,7 +141,7 @@ void softmax(const Supcon& job, const Strip& strip) {
         for (int64_t row = begin; row < end; ++row) softmax_row(job, strip, row, scratch);
       });
     };
-    at::parallel_for(strip.begin, strip.end, rows_per_task(4 * job.count), task);
+    at::parallel_for(strip.begin, strip.end, rows_per_task(8 * job.count), task);
   });
 }
 

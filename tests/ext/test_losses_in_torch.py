@@ -128,7 +128,7 @@ def count_products(function, *arguments):
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_no_gradient_is_computed_without_grad_mode(device, loss, mode):
-    case = loss.case(device)
+    case = loss.case(device, torch.float64)
     assert count_products(loss.function, *case) == 3
     with mode():
         assert count_products(loss.function, *case) == 1
@@ -143,8 +143,9 @@ def test_no_gradient_is_computed_for_a_fixed_side(device, dtype, side):
     both = results_of(alignment_loss, case)
     case[side] = case[side].detach()
     assert_equal(results_of(alignment_loss, case), [both[0], both[2 - side]])
-    if dtype == torch.float32:
-        assert count_products(alignment_loss, *case) == 2
+    small = list(alignment_case(device, torch.float64))
+    small[side].requires_grad_(False)
+    assert count_products(alignment_loss, *small) == 2
 
 
 def test_results_repeat_bit_for_bit(device, loss, dtype, monkeypatch):

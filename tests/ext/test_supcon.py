@@ -69,7 +69,7 @@ def test_rows_of_several_strips(device, dtype):
     n=st.integers(12, 140),
     width=st.integers(8, 140),
     labels=st.sampled_from([3, 14, 40, 70, *CLASS_IDS]),
-    temperature=st.sampled_from([0.01, 0.02, 0.07, 1.0]),
+    temperature=st.sampled_from([0.01, 0.02, 0.07, 1.0, 100.0]),
     weighted=st.booleans(),
     grouped=st.booleans(),
     seed=st.integers(0, 1000),
