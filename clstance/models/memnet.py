@@ -145,7 +145,8 @@ class Memnet(StanceModel[MemnetConfig, MemnetFeatures]):
         claim_vectors = torch.cat(claims[:2], 1).index_select(0, claim)
         claim_vectors = F.dropout1d(claim_vectors, self.config.claim_dropout, self.training)
         claim_vectors = claim_vectors / claim_vectors.shape[1] ** 0.5
-        return torch.cat([torch.asinh(memory), similarities, claim_vectors], 1), scores
+        # Nothing in training fixes the sign of q, so its size is what ranks the evidence.
+        return torch.cat([torch.asinh(memory), similarities, claim_vectors], 1), scores.abs()
 
     def _embed(self, ids: np.ndarray) -> Tensor:
         if self.device not in self._tables:

@@ -140,3 +140,10 @@ def test_a_batch_that_runs_out_of_memory_is_split(tiny_encoder):
 def test_a_missing_device_is_named(reader_folder):
     with pytest.raises(InputError, match="'cuda:99' is not available"):
         clstance.load(reader_folder, device="cuda:99")
+
+
+def test_a_memory_network_finds_the_evidence_whichever_sign_its_scores_took(tiny_encoder):
+    model = tiny_model("memnet", tiny_encoder)
+    model.cnn_matrix.data.neg_()
+    (result,) = predictor_for(model).predict([GOOD])
+    assert result.evidence[0].text == "The new bridge opened on Monday."
