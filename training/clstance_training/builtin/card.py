@@ -12,7 +12,9 @@ from clstance_training.tables import percent
 def model_card(name: str, config: ModelConfig, scores: dict[str, Any]) -> str:
     """`scores` has each data set's figures under its name, and the rates under `behaviour`."""
     templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent), trim_blocks=True
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        trim_blocks=True,
+        keep_trailing_newline=True,
     )
     templates.filters["percent"] = percent
     sets = {title: figures for title, figures in scores.items() if title != "behaviour"}
