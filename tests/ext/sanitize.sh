@@ -24,9 +24,11 @@ cpu)
 cuda)
     # Without torch's allocator each tensor is its own allocation, so an overrun cannot hide in a
     # neighbour. Graph capture needs that allocator.
+    # Tests over billions of pairs would take racecheck hours.
+    skipped+=" or capture or two_to_the_31 or large or memory_grows or survive"
     for tool in ${TOOLS:-memcheck racecheck initcheck}; do
         PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool "$tool" --error-exitcode 1 \
-            "${pytest[@]}" -k "not (cpu or $skipped or capture)" "$@"
+            "${pytest[@]}" -k "not (cpu or $skipped)" "$@"
     done
     ;;
 *)

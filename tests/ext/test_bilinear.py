@@ -75,6 +75,7 @@ def test_widths(device, dtype, width):
 
 def test_long_uneven_segments(device):
     check(bilinear_scores, bilinear_case(device, lengths=[2500, 0, 3, 700]))
+    check(bilinear_scores, bilinear_case(device, torch.bfloat16, lengths=[2500, 0, 3, 700]))
     check(memory_hops, hops_case(device, lengths=[2500, 0, 3, 700]))
 
 
