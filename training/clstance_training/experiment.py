@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 from dataclasses import dataclass
-from multiprocessing import get_context
+from multiprocessing import active_children, get_context
 from pathlib import Path
 from typing import Any
 
@@ -167,6 +167,7 @@ def _finished(jobs: list[Job], processes: int) -> Iterator[tuple[Job, dict[str, 
     threads = max(1, min(torch.get_num_threads(), (os.cpu_count() or 1) // processes))
     # A forked child could not use CUDA.
     pool = ProcessPoolExecutor(processes, get_context("spawn"), torch.set_num_threads, (threads,))
+    others = set(active_children())
     try:
         futures = {pool.submit(_run, job): job for job in jobs}
         yield from ((futures[future], future.result()) for future in as_completed(futures))
@@ -176,6 +177,9 @@ def _finished(jobs: list[Job], processes: int) -> Iterator[tuple[Job, dict[str, 
             "--jobs to go on"
         ) from None
     finally:
+        # After an error or Ctrl-C the other runs stop too, and their checkpoints stay.
+        for worker in set(active_children()) - others:
+            worker.terminate()
         pool.shutdown(cancel_futures=True)
 
 
