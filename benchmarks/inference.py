@@ -2,7 +2,7 @@
 
     python benchmarks/inference.py [ROW ...] [--device cuda] [--data data]
 
-Both sides must agree before either is timed. Caches are off, except for `fnc` and `cross`.
+Both sides must agree before either is timed. Caches are off.
 """
 
 import argparse
@@ -30,7 +30,7 @@ import clstance
 Row = tuple[str, str, str, str]
 ROWS = {
     "cpu": ["framing", "openvino", "unary", "pages", "fnc", "start"],
-    "cuda": ["framing", "base", "large", "unary", "pages", "fnc", "cross"],
+    "cuda": ["framing", "base", "large", "unary", "pages", "cross"],
 }
 OTHER_ROWS = ["load"]
 TOLERANCE = 0.1  # on any probability; benchmarks/precision.py counts the labels that change
@@ -119,10 +119,10 @@ class Benchmark:
         yield ratio(f"framing on XLM-R {size}, streamed, against stock", "articles/s", *rates)
 
     def base(self) -> Iterator[Row]:
-        return self.larger_framing("base", 3000 if self.on_gpu else 8)
+        return self.larger_framing("base", 2000 if self.on_gpu else 8)
 
     def large(self) -> Iterator[Row]:
-        return self.larger_framing("large", 1500 if self.on_gpu else 4)
+        return self.larger_framing("large", 1000 if self.on_gpu else 4)
 
     def openvino(self) -> Iterator[Row]:
         if not find_spec("openvino"):
@@ -164,10 +164,7 @@ class Benchmark:
         pairs = [example.item for example in self.texts.fnc]
         ours, theirs = (pairs, pairs[:4000]) if self.on_gpu else (pairs[:1000], pairs[:64])
         self.check_stance(pairs[-16:])
-        with ExitStack() as stack:
-            # A sample has few repeats for a cache to find, and is not worth another server.
-            client = self.serve(stack, ["stance"])[1] if self.on_gpu else self.client
-            rate = len(ours) / seconds(client.stream_stance, ours)
+        rate = len(ours) / seconds(self.client.stream_stance, ours)
         stock = len(theirs) / seconds(self.stock_stance.predict, theirs)
         yield ratio(f"`stance`, {len(ours):,} FNC-1 test pairs, streamed", "pairs/s", stock, rate)
 

@@ -64,7 +64,7 @@ class Encoder(nn.Module, ABC):
     def segments(self, tokens: Ragged) -> np.ndarray:
         """1 for each token after its row's first separator, where the model has segments."""
         if self.separator is None:
-            return np.zeros_like(tokens.values)
+            return np.zeros(len(tokens.values), np.int32)
         is_separator = tokens.values == self.separator
         before = np.cumsum(is_separator) - is_separator
         return (before > np.repeat(before[tokens.offsets[:-1]], tokens.lengths)).astype(np.int32)

@@ -72,7 +72,7 @@ class Model(nn.Module, ABC, Generic[ConfigT, FeaturesT]):
         """The labels' probabilities: they sum to 1 for stance, and are independent for frames."""
         logits = logits.float() / self.config.temperature
         if self.config.offsets:
-            logits = logits + logits.new_tensor(self.config.offsets)
+            logits = logits + to_device(np.array(self.config.offsets, "f4"), logits.device)
         return logits.softmax(-1) if self.config.task == "stance" else logits.sigmoid()
 
     def configure(self, **changes: object) -> None:

@@ -58,7 +58,7 @@ class Reader(StanceModel[ReaderConfig, ReaderFeatures]):
     def freeze(self, device: torch.device, precision: str) -> None:
         super().freeze(device, precision)
         if text_kernels():
-            self._frozen_ranker = FrozenRanker(self.ranker)
+            self._frozen_ranker = FrozenRanker(self.ranker, project_now=device.type == "cuda")
 
     def match(self, groups: Sequence[Group]) -> list[ReaderFeatures]:
         pairs = [(claim, document) for claims, document in groups for claim in claims]
@@ -90,8 +90,8 @@ class Reader(StanceModel[ReaderConfig, ReaderFeatures]):
         return threshold is not None and unrelated >= threshold and UNRELATED in self.config.labels
 
     def read(self, features: Sequence[ReaderFeatures]) -> tuple[Tensor, Tensor]:
-        signals = self._move(np.stack([pair.signals for pair in features]))
         vectors = self.encoder(Ragged.of([pair.ids for pair in features]), "first")
+        signals = self._move(np.stack([pair.signals for pair in features]))
         scores = torch.from_numpy(np.concatenate([pair.scores for pair in features]))
         return vectors + self.from_signals(signals), scores
 

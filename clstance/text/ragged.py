@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class Ragged:
         offsets = np.zeros(len(rows) + 1, np.int64)
         if not len(rows):
             return cls(np.zeros(0, np.int32), offsets)
-        np.cumsum([len(row) for row in rows], out=offsets[1:])
+        offsets[1:] = list(accumulate(map(len, rows)))
         return cls(np.concatenate(rows, dtype=np.int32, casting="unsafe"), offsets)
 
     def __len__(self) -> int:
@@ -38,6 +38,8 @@ class Ragged:
 
     def rows(self, start: int, stop: int) -> "Ragged":
         """Rows `start` up to `stop`, sharing these values."""
+        if start == 0 and stop == len(self):
+            return self
         offsets = self.offsets[start : stop + 1]
         return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
 

@@ -43,16 +43,14 @@ class Weighted(NamedTuple):
 
 
 class Pairing:
-    """Documents, each with some claims, laid out flat: pair i is (claim[i], document[i])."""
+    """Documents, each with some claims, laid out flat: pair i has the claim claim[i]."""
 
     def __init__(self, groups: Sequence[tuple[Sequence[Weighted], Weighted]]) -> None:
         claims, self.claim = distinct([claim for some, _ in groups for claim in some])
         self.claims = Weighted.join(claims)
         self.passages = Weighted.join([passages for _, passages in groups])
         self.passage_offsets = np.array([0, *accumulate(len(p.tokens) for _, p in groups)])
-        counts = [len(some) for some, _ in groups]
-        self.pair_offsets = np.array([0, *accumulate(counts)])
-        self.document = np.arange(len(groups)).repeat(counts)
+        self.pair_offsets = np.array([0, *accumulate(len(some) for some, _ in groups)])
 
     def compiled(self, vocabulary_size: int) -> Any:
         """The kernels' view of these pairs, none of whose texts may be empty."""

@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 
 import clstance
 from clstance.cache import Cache
+from clstance.models.frozen_ranker import FrozenRanker
 from clstance.predictors import blocks, predictor_for
+from clstance.text.compiled import text_kernels
 from clstance.text.ragged import Ragged
 from clstance_ext.encoder import integer_kernels
 from tests import tiny
@@ -152,3 +154,12 @@ def test_mixed_precision_repeats_only_close_calls(tmp_path, monkeypatch, kind):
     assert is_exact[0]
     assert is_rough.any()
     assert (is_rough ^ is_exact).all()
+
+
+@pytest.mark.skipif(text_kernels() is None, reason="needs the compiled kernels")
+def test_projecting_every_word_at_once_ranks_the_same(tiny_encoder):
+    model = tiny_model("reader", tiny_encoder)
+    groups = [(model.prepare_claims(CLAIMS), model.prepare_documents(DOCUMENTS)[3].passages)]
+    eager, lazy = (FrozenRanker(model.ranker, now)(groups) for now in (True, False))
+    for found, expected in zip(eager, lazy, strict=True):
+        np.testing.assert_allclose(found.scores, expected.scores, rtol=1e-4)

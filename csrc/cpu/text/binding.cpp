@@ -121,27 +121,36 @@ class Paired {
     return result;
   }
 
-  py::tuple words(const Floats& vectors, const Ids& rows, const Floats& table, const Floats& centre,
-                  int threads) const {
+  // `learnt` has the arrays of a Scorer. Returns None if a word has no row of `vectors` yet.
+  py::object ranking(const Floats& vectors, const Ids& rows, const Floats& table,
+                     const Floats& centre, const std::array<Floats, 6>& learnt, int threads) const {
     require(vectors.ndim() == 2 && table.ndim() == 2 && table.shape(1) == centre.size() &&
                 std::min(table.shape(0), rows.size()) >= claims_.vocabulary,
             "the word tables have wrong shapes");
-    const int64_t width = vectors.shape(1), count = cells_.size() - 1;
+    const int64_t width = vectors.shape(1), hidden = learnt[3].size(), count = cells_.size() - 1;
+    const int64_t sizes[] = {width * width, kPassageSignals, hidden * kPairSignals,
+                             hidden,        hidden,          1};
+    for (int i = 0; i < 6; ++i) require(learnt[i].size() == sizes[i], "a weight has a wrong size");
     const Words words{vectors.data(), table.data(), centre.data(),
                       rows.data(),    width,        centre.size()};
+    const Scorer scorer{learnt[0].data(),
+                        learnt[1].data(),
+                        learnt[2].data(),
+                        learnt[3].data(),
+                        learnt[4].data(),
+                        learnt[5].data(),
+                        hidden};
     const size_t known = vectors.shape(0);
     for (const Texts& texts : {claims_, passages_}) {
       for (const int32_t id : std::span(texts.ids, texts.offsets[texts.count])) {
-        require(size_t(words.rows[id]) < known, "a word has no vector");
+        if (size_t(words.rows[id]) >= known) return py::none();
       }
     }
-    Floats nearest({cells_.back(), int64_t{2}}), anywhere({count, int64_t{3}});
-    Floats claim_vectors({claims_.count, width}), passage_vectors({passages_.count, width});
-    const Matches out{nearest.mutable_data(), anywhere.mutable_data(), claim_vectors.mutable_data(),
-                      passage_vectors.mutable_data()};
+    Floats scores(cells_.back()), signals({count, int64_t{kPairSignals}}), unrelated(count);
+    const Ranking out{scores.mutable_data(), signals.mutable_data(), unrelated.mutable_data()};
     unlocked_if(cells_.back() > 64,
-                [&] { match_words(claims_, passages_, pairs_, words, threads, out); });
-    return py::make_tuple(nearest, anywhere, claim_vectors, passage_vectors);
+                [&] { rank(claims_, passages_, pairs_, words, scorer, threads, out); });
+    return py::make_tuple(scores, signals, unrelated);
   }
 
  private:
@@ -163,7 +172,7 @@ const Binding binding([](py::module_& module) {
   py::class_<Paired>(module, "Paired", py::module_local())
       .def(py::init<Paired::Weighted, Paired::Weighted, Offsets, Offsets, Offsets, int64_t>())
       .def("tfidf", &Paired::tfidf)
-      .def("words", &Paired::words);
+      .def("rank", &Paired::ranking);
 });
 
 }  // namespace

@@ -42,6 +42,22 @@ const float* vector_of(const Words& words, int32_t id) {
   return words.vectors + words.rows[id] * words.width;
 }
 
+// Writes the TF-IDF cosine of one claim with each passage from `first` up to `end`.
+void claim_cosines(const Texts& claims, int64_t claim, const Texts& passages, int64_t first,
+                   int64_t end, float* out) {
+  float* weight_of = by_word<float>(claims.vocabulary);
+  const int64_t* tokens = claims.offsets + claim;
+  for (int64_t t = tokens[0]; t < tokens[1]; ++t) weight_of[claims.ids[t]] += claims.weights[t];
+  for (int64_t passage = first; passage < end; ++passage) {
+    float sum = 0;
+    for (int64_t t = passages.offsets[passage]; t < passages.offsets[passage + 1]; ++t) {
+      sum += passages.weights[t] * weight_of[passages.ids[t]];
+    }
+    *out++ = sum;
+  }
+  for (int64_t t = tokens[0]; t < tokens[1]; ++t) weight_of[claims.ids[t]] = 0;
+}
+
 // The distinct words of consecutive texts, and which of them each token is.
 struct Vocabulary {
   std::vector<int32_t> ids, counts, of_token;
@@ -66,7 +82,7 @@ void summarize(const Texts& texts, int64_t first, int64_t end, const Vocabulary&
                const Words& words, float* sums, float* direction) {
   cpu::vectorized([&](auto) {
     for (int64_t text = first; text < end; ++text) {
-      float* sum = sums + text * words.width;
+      float* sum = sums + (text - first) * words.width;
       std::fill_n(sum, words.width, 0.0f);
       for (int64_t token = texts.offsets[text]; token < texts.offsets[text + 1]; ++token) {
         add_scaled(sum, vector_of(words, texts.ids[token]), texts.weights[token], words.width);
@@ -117,25 +133,81 @@ void compare(const std::vector<int32_t>& ids, const Words& words, const float* p
   });
 }
 
+// A claim as every document meets it.
+struct Claim {
+  std::vector<float> query;  // its vector times the bilinear matrix
+  std::vector<float> direction;
+};
+
+void softmax(float* values, int64_t count) {
+  const float largest = *std::max_element(values, values + count);
+  double sum = 0;
+  for (int64_t i = 0; i < count; ++i) sum += values[i] = std::exp(values[i] - largest);
+  for (int64_t i = 0; i < count; ++i) values[i] /= sum;
+}
+
+float gate(const Scorer& scorer, const float* signals) {
+  float logit = *scorer.out_bias;
+  for (int64_t unit = 0; unit < scorer.hidden_width; ++unit) {
+    const float x = scorer.hidden_bias[unit] +
+                    dot(scorer.hidden_weights + unit * kPairSignals, signals, kPairSignals);
+    logit += scorer.out_weights[unit] * x * (1 + std::erf(x / std::sqrt(2.0f))) / 2;
+  }
+  return 1 / (1 + std::exp(-logit));
+}
+
 class Matcher {
  public:
   Matcher(const Texts& claims, const Texts& passages, const Words& words)
       : claims_(claims), passages_(passages), words_(words), direction_(words.raw_width) {}
 
-  void take_document(int64_t first, int64_t end, float* passage_vectors) {
+  void take_document(int64_t first, int64_t end) {
     first_ = first, end_ = end;
     document_.take(passages_, first, end);
-    summarize(passages_, first, end, document_, words_, passage_vectors, direction_.data());
+    vectors_.resize((end - first) * words_.width);
+    summarize(passages_, first, end, document_, words_, vectors_.data(), direction_.data());
     cosines_.resize(round_up(document_.ids.size(), kTile) * kPanel);
+    nearest_.resize(2 * (end - first));
   }
 
-  void match(int64_t claim, const float* claim_direction, float* nearest, float* anywhere) {
+  // Writes the passages' probabilities and the pair's signals, in the order of Ranker.forward.
+  void rank(int64_t index, const Claim& claim, const float* weights, float* scores, float* pair) {
+    const int64_t count = end_ - first_;
+    float *largest = pair, *means = pair + 4;
+    double sums[2] = {};
+    match(index, nearest_.data(), pair + 6);
+    claim_cosines(claims_, index, passages_, first_, end_, scores);
+    std::fill_n(largest, 4, -INFINITY);
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t* tokens = passages_.offsets + first_ + i;
+      const float bilinear = dot(claim.query.data(), &vectors_[i * words_.width], words_.width);
+      const float signals[kPassageSignals] = {scores[i],
+                                              nearest_[2 * i],
+                                              nearest_[2 * i + 1],
+                                              bilinear,
+                                              std::log(float(tokens[1] - tokens[0])),
+                                              1.0f / (i + 1)};
+      for (int j = 0; j < 4; ++j) largest[j] = std::max(signals[j], largest[j]);
+      for (int j = 0; j < 2; ++j) sums[j] += signals[j];
+      scores[i] = dot(signals, weights, kPassageSignals);
+    }
+    softmax(scores, count);
+    for (int j = 0; j < 2; ++j) means[j] = sums[j] / count;
+    pair[8] = dot(claim.direction.data(), direction_.data(), words_.raw_width);
+    pair[9] = std::log(float(claims_.offsets[index + 1] - claims_.offsets[index])) / 4;
+    pair[10] = std::log(float(document_.of_token.size())) / 8;
+    for (int j = 0; j < kPairSignals; ++j) pair[j] = 4 * pair[j] - 2;
+  }
+
+ private:
+  // The claim's weighted mean of its words' nearest cosines, and of their fourth powers: in each
+  // passage, and anywhere.
+  void match(int64_t claim, float* nearest, float* anywhere) {
     const int64_t start = claims_.offsets[claim], end = claims_.offsets[claim + 1];
     float total = 0;
     for (int64_t token = start; token < end; ++token) total += claims_.weights[token];
     std::fill_n(nearest, 2 * (end_ - first_), 0.0f);
     anywhere[0] = anywhere[1] = 0;
-    anywhere[2] = dot(claim_direction, direction_.data(), words_.raw_width);
     for (int64_t first = start; first < end; first += kPanel) {
       float shares[kPanel] = {};
       panel_.assign(words_.width * kPanel, 0);
@@ -149,7 +221,6 @@ class Matcher {
     }
   }
 
- private:
   static void add_powers(const float* best, const float* shares, float* sums) {
     float fourth[kPanel];
     for (int j = 0; j < kPanel; ++j) fourth[j] = best[j] * best[j] * best[j] * best[j];
@@ -181,7 +252,7 @@ class Matcher {
   const Words& words_;
   int64_t first_ = 0, end_ = 0;
   Vocabulary document_;
-  std::vector<float> direction_, panel_, cosines_;
+  std::vector<float> direction_, vectors_, panel_, cosines_, nearest_;
 };
 
 }  // namespace
@@ -206,32 +277,27 @@ void weigh(const Texts& texts, const float* idf, float* weights) {
 }
 
 void cosines(const Texts& claims, const Texts& passages, const Pairs& pairs, float* out) {
-  float* claim_vector = by_word<float>(claims.vocabulary);
-  for (int64_t document = 0; document < pairs.documents; ++document) {
-    for (int64_t pair = pairs.pairs[document]; pair < pairs.pairs[document + 1]; ++pair) {
-      const int64_t* claim = claims.offsets + pairs.claim[pair];
-      for (int64_t t = claim[0]; t < claim[1]; ++t)
-        claim_vector[claims.ids[t]] += claims.weights[t];
-      for (int64_t p = pairs.passages[document]; p < pairs.passages[document + 1]; ++p) {
-        float sum = 0;
-        for (int64_t t = passages.offsets[p]; t < passages.offsets[p + 1]; ++t) {
-          sum += passages.weights[t] * claim_vector[passages.ids[t]];
-        }
-        *out++ = sum;
-      }
-      for (int64_t t = claim[0]; t < claim[1]; ++t) claim_vector[claims.ids[t]] = 0;
+  for (int64_t d = 0; d < pairs.documents; ++d) {
+    for (int64_t pair = pairs.pairs[d]; pair < pairs.pairs[d + 1]; ++pair) {
+      claim_cosines(claims, pairs.claim[pair], passages, pairs.passages[d], pairs.passages[d + 1],
+                    out + pairs.cells[pair]);
     }
   }
 }
 
-void match_words(const Texts& claims, const Texts& passages, const Pairs& pairs, const Words& words,
-                 int threads, const Matches& out) {
-  std::vector<float> directions(claims.count * words.raw_width);
+void rank(const Texts& claims, const Texts& passages, const Pairs& pairs, const Words& words,
+          const Scorer& scorer, int threads, const Ranking& out) {
+  std::vector<Claim> prepared(claims.count);
+  std::vector<float> vector(words.width);
   Vocabulary vocabulary;
-  for (int64_t claim = 0; claim < claims.count; ++claim) {
-    vocabulary.take(claims, claim, claim + 1);
-    summarize(claims, claim, claim + 1, vocabulary, words, out.claim_vectors,
-              &directions[claim * words.raw_width]);
+  for (int64_t index = 0; index < claims.count; ++index) {
+    Claim& claim = prepared[index];
+    claim.query.resize(words.width), claim.direction.resize(words.raw_width);
+    vocabulary.take(claims, index, index + 1);
+    summarize(claims, index, index + 1, vocabulary, words, vector.data(), claim.direction.data());
+    for (int64_t i = 0; i < words.width; ++i) {
+      add_scaled(claim.query.data(), scorer.matrix + i * words.width, vector[i], words.width);
+    }
   }
   std::vector<int64_t> work{0};
   for (int64_t d = 0; d < pairs.documents; ++d) {
@@ -239,15 +305,16 @@ void match_words(const Texts& claims, const Texts& passages, const Pairs& pairs,
         passages.offsets[pairs.passages[d + 1]] - passages.offsets[pairs.passages[d]];
     work.push_back(work.back() + tokens * (1 + pairs.pairs[d + 1] - pairs.pairs[d]));
   }
-  const std::vector<int64_t> cuts = cut_evenly(work, 1 << 15, threads);
+  const std::vector<int64_t> cuts = cut_evenly(work, 1 << 14, threads);
   each_run(cuts, [&](size_t run) {
     Matcher matcher(claims, passages, words);
     for (int64_t d = cuts[run]; d < cuts[run + 1]; ++d) {
-      matcher.take_document(pairs.passages[d], pairs.passages[d + 1], out.passage_vectors);
+      matcher.take_document(pairs.passages[d], pairs.passages[d + 1]);
       for (int64_t pair = pairs.pairs[d]; pair < pairs.pairs[d + 1]; ++pair) {
-        const int64_t claim = pairs.claim[pair];
-        matcher.match(claim, &directions[claim * words.raw_width],
-                      out.nearest + 2 * pairs.cells[pair], out.anywhere + 3 * pair);
+        float* signals = out.signals + pair * kPairSignals;
+        matcher.rank(pairs.claim[pair], prepared[pairs.claim[pair]], scorer.passage_weights,
+                     out.scores + pairs.cells[pair], signals);
+        out.unrelated[pair] = gate(scorer, signals);
       }
     }
   });

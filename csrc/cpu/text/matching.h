@@ -28,16 +28,25 @@ struct Words {
   int64_t width, raw_width;
 };
 
-struct Matches {
-  float* nearest;   // [cells][2]: the mean of the nearest word's cosine, and of its fourth power
-  float* anywhere;  // [pairs][3]: the same over the document, and the languages' likeness
-  float *claim_vectors, *passage_vectors;  // the unit sums of weighted word vectors
+constexpr int kPassageSignals = 6, kPairSignals = 11;
+
+// The rest of Ranker's parameters. The gate is Linear, GELU, Linear.
+struct Scorer {
+  const float *matrix, *passage_weights;
+  const float *hidden_weights, *hidden_bias, *out_weights, *out_bias;
+  int64_t hidden_width;
+};
+
+struct Ranking {
+  float* scores;     // [cells]: each passage's probability
+  float* signals;    // [pairs][kPairSignals]
+  float* unrelated;  // [pairs]: a probability
 };
 
 void weigh(const Texts& texts, const float* idf, float* weights);
 void cosines(const Texts& claims, const Texts& passages, const Pairs& pairs, float* out);
 // No text may be empty.
-void match_words(const Texts& claims, const Texts& passages, const Pairs& pairs, const Words& words,
-                 int threads, const Matches& out);
+void rank(const Texts& claims, const Texts& passages, const Pairs& pairs, const Words& words,
+          const Scorer& scorer, int threads, const Ranking& out);
 
 }  // namespace clstance::text
