@@ -14,7 +14,7 @@ from clstance.models.stance import StanceModel
 from clstance.predictor import NOT_FINITE, Job, Predictor
 from clstance.predictors.blocks import Block, Cells, blocks, single_pairs
 
-CLOSE_LOG_ODDS = 0.1
+CLOSE_LOG_ODDS = 0.2  # twice the typical error that int8 makes in the built-in model
 
 Crossed = Iterator[tuple[int, int, StanceResult]]
 
