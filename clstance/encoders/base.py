@@ -39,11 +39,11 @@ class Encoder(nn.Module, ABC):
     def forward(self, tokens: Ragged, pooling: Pooling) -> Tensor:
         if not len(tokens):
             return torch.zeros(0, self.width, device=self.device)
-        lengths = tokens.lengths
-        if lengths.min() < 1 or lengths.max() > self.max_tokens:
+        lengths = tokens.lengths.tolist()
+        if min(lengths) < 1 or max(lengths) > self.max_tokens:
             raise InputError(
                 f"the encoder reads 1 to {self.max_tokens} tokens a row, "
-                f"but rows have {lengths.min()} to {lengths.max()}"
+                f"but rows have {min(lengths)} to {max(lengths)}"
             )
         return self._encode(tokens, pooling)
 

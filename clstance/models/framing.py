@@ -84,9 +84,9 @@ class Framer(Model[FramingConfig, ArticleFeatures]):
             # Where the title or the body is missing, the other stands for both.
             halves[article] = [first] if self.config.one_input else [first, len(parts) - 1]
         windows, counts = self._windows(Ragged.of(parts))
+        vectors = self.encoder(windows, self.config.pooling)
         rows = [row for article in features for row in halves[article]]
         both = self._move(np.concatenate([counts, rows]))
-        vectors = self.encoder(windows, self.config.pooling)
         # A mean, not a maximum: a long article would otherwise collect every frame.
         means = torch.segment_reduce(vectors, "mean", lengths=both[: len(parts)], unsafe=True)
         return means.index_select(0, both[len(parts) :]).view(len(features), -1)
