@@ -74,6 +74,8 @@ class ReaderConfig(StanceConfig):
     ranker_width: PositiveInt = 64
     # The ranker answers "unrelated" by itself when it is at least this sure.
     settle_threshold: Fraction | None = None
+    # A shorter document is always read: it costs little, and may share no word with its claim.
+    settle_min_tokens: NonNegativeInt = 80
 
 
 class MemnetConfig(StanceConfig):

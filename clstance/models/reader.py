@@ -82,12 +82,17 @@ class Reader(StanceModel[ReaderConfig, ReaderFeatures]):
         texts = claim, _best_tokens(passages, scores, room)
         ids = self.tokenizer.pair(*(texts[::-1] if self.config.claim_last else texts))
         truncated = len(passages[int(scores.argmax())]) > room or len(claim) < len(whole.weights)
-        settled = unrelated if self._settles(unrelated) else None
+        settled = unrelated if self._settles(unrelated, len(passages.values)) else None
         return ReaderFeatures(document, len(ids), truncated, settled, ids, signals, scores)
 
-    def _settles(self, unrelated: float) -> bool:
-        threshold = self.config.settle_threshold
-        return threshold is not None and unrelated >= threshold and UNRELATED in self.config.labels
+    def _settles(self, unrelated: float, document_tokens: int) -> bool:
+        config = self.config
+        return (
+            config.settle_threshold is not None
+            and unrelated >= config.settle_threshold
+            and document_tokens >= config.settle_min_tokens
+            and UNRELATED in config.labels
+        )
 
     def read(self, features: Sequence[ReaderFeatures]) -> tuple[Tensor, Tensor]:
         vectors = self.encoder(Ragged.of([pair.ids for pair in features]), "first")

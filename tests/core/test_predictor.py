@@ -95,12 +95,12 @@ def test_unread_text_is_reported_as_truncated(tiny_encoder, kind, settings, item
     assert [result.truncated for result in results] == [True, False]
 
 
-def test_the_ranker_settles_only_where_there_is_an_unrelated_label(tiny_encoder):
+def test_the_ranker_settles_only_long_documents_and_only_with_an_unrelated_label(tiny_encoder):
     model = tiny_model("reader", tiny_encoder, settle_threshold=0)
-    (job,) = predictor_for(model).prepare([GOOD])
-    assert (job.tokens, job.result.stance) == (0, "unrelated")
+    long, short = predictor_for(model).prepare([LONG, GOOD])
+    assert (long.tokens, long.result.stance, short.result) == (0, "unrelated", None)
     model.relabel(["for", "against"])
-    assert predictor_for(model).prepare([GOOD])[0].result is None
+    assert predictor_for(model).prepare([LONG])[0].result is None
 
 
 def test_decision_weights_change_the_decision_and_not_the_probabilities(tiny_encoder):

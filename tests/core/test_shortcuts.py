@@ -83,7 +83,7 @@ def test_the_compiled_ranker_equals_the_one_that_is_trained(tiny_encoder, monkey
     for parameter in model.ranker.parameters():
         parameter.data += 0.2 * torch.randn_like(parameter)
     model.count_words(PAIRS)
-    model.configure(settle_threshold=0)
+    model.configure(settle_threshold=0, settle_min_tokens=0)
     # The long document makes it worth sharing the work among threads.
     pairs = PAIRS + [(claim, DOCUMENTS[3] * count) for claim in CLAIMS for count in (9, 10)]
     frozen, threads = predictor_for(model, "cpu").model, torch.get_num_threads()

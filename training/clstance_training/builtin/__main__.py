@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from clstance.folder import BUILT_IN, BUILT_IN_FOLDER, CARD, CONFIG, WEIGHTS, read_config
-from clstance.predictors import load
 from clstance_training.builtin.card import model_card
 from clstance_training.builtin.make import Workshop
 from clstance_training.builtin.scores import all_scores
@@ -25,7 +24,7 @@ def main(
     folder = Workshop("framing" if name == "framing" else "stance", data, work).student(name)
     scores = folder / "scores.json"
     if not scores.exists():
-        scores.write_text(json.dumps(all_scores(load(folder), data)))
+        scores.write_text(json.dumps(all_scores(folder, data)))
     shipped = BUILT_IN_FOLDER / name
     shipped.mkdir(parents=True, exist_ok=True)
     for file in CONFIG, WEIGHTS:

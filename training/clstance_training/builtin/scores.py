@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from clstance.items import StanceResult
+from clstance.models import Reader
 from clstance.predictor import Predictor
+from clstance.predictors import load
 from clstance_training.builtin.behaviour import framing_rates, stance_rates
 from clstance_training.builtin.stance_data import fnc_split
 from clstance_training.corpora import read_examples
@@ -57,7 +59,14 @@ def behaviour(predictor: Predictor[Any]) -> dict[str, float]:
     return (stance_rates if predictor.task == "stance" else framing_rates)(predictor)
 
 
-def all_scores(predictor: Predictor[Any], data: Path) -> dict[str, Any]:
+def all_scores(folder: Path, data: Path) -> dict[str, Any]:
+    """Each data set's figures under its name, and the behaviour rates under `behaviour`."""
+    predictor = load(folder)
     sets = dev_sets(predictor, data) | test_sets(predictor, data)
     scores = {name: score(predictor, examples) for name, examples in sets.items()}
+    if isinstance(predictor.model, Reader):
+        thorough = load(folder)
+        thorough.model.configure(settle_threshold=None)
+        for name, examples in sets.items():
+            scores[name]["macro_f1_all_read"] = score(thorough, examples)["macro_f1"]
     return scores | {"behaviour": behaviour(predictor)}
