@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from clstance.errors import InputError
 from clstance.records.types import Gauge, ReadOptions
@@ -32,7 +33,7 @@ def open_bytes(path: str | Path, gauge: Gauge) -> Iterator[io.BufferedReader]:
     """The file's content, unzipped. Faults met while reading it become `InputError`s."""
     piped = str(path) == STANDARD_INPUT
     try:
-        raw = io.FileIO(sys.stdin.fileno() if piped else path, closefd=not piped)
+        raw: Any = io.FileIO(sys.stdin.fileno() if piped else path, closefd=not piped)
         with io.BufferedReader(raw, 1 << 18) as file:
             if size := os.fstat(file.fileno()).st_size:
                 gauge.fraction = lambda: 1.0 if file.closed else file.tell() / size
