@@ -100,11 +100,25 @@ void pairs_by_products(const Alignment& job, const Tensor& like, Workspace& spac
   }
 }
 
-void pairs_by_tiles([[maybe_unused]] const Alignment& job, [[maybe_unused]] Workspace& space) {
-#ifdef CLSTANCE_WITH_CUDA
+// The tiles in one block of the tensor-core kernels, for each side.
+std::pair<int64_t, int64_t> tiles_per_block(const Alignment& job) {
   const int64_t columns = even_step(job.sides[kTarget].padded / kTile, kMaxTargetTiles, 1);
   const int64_t limit = std::min<int64_t>(kTilesPerBlock / columns, cuda::kMaxTilesPerSide);
-  const int64_t rows = even_step(job.sides[kSource].padded / kTile, limit, 1);
+  return {even_step(job.sides[kSource].padded / kTile, limit, 1), columns};
+}
+
+// Into how many partial sums the tensor-core kernels cut a side's products. With one, a short side
+// facing a long one, or a side that does not fill the GPU, leaves a few blocks with all the work.
+int slabs_for(const Alignment& job, int index) {
+  const int64_t own = ceil_div(job.sides[index].count, kTile),
+                other = job.sides[1 - index].count / kTile;
+  const int64_t to_fill = std::min(kResidentBlocks / (own * job.stride / kTile), other / 8);
+  return std::clamp<int64_t>(std::max(other / (2 * own), to_fill), 1, 16);
+}
+
+void pairs_by_tiles([[maybe_unused]] const Alignment& job, [[maybe_unused]] Workspace& space) {
+#ifdef CLSTANCE_WITH_CUDA
+  const auto [rows, columns] = tiles_per_block(job);
   cuda::TileBuffers buffers{};
   if (job.sides[kSource].products || job.sides[kTarget].products) {
     buffers.coefficients = space.array<uint32_t>(rows * columns * cuda::kCoefficientBytes / 4);
@@ -139,15 +153,14 @@ void visit_all_pairs(Alignment& job, const Tensor& like, const bool (&wanted)[2]
     side.sorted_labels = static_cast<int64_t*>(early.bytes(side.padded * (8 + wide)));
     side.squares = side.sorted_labels + side.padded;
     if (!wanted[index]) continue;
-    // A short side facing a long one would otherwise leave a few blocks with all the work.
-    const int64_t ratio = job.sides[1 - index].count / (2 * side.padded);
-    side.slabs = tiled ? std::clamp<int64_t>(ratio, 1, 16) : 1;
+    side.slabs = tiled ? slabs_for(job, index) : 1;
     const int64_t column = side.slabs * side.padded * wide, size = column * (job.stride + 1);
     side.products = tiled ? space.bytes(size) : space.zeros(size);
     side.weights = static_cast<char*>(side.products) + column * job.stride;
   }
-  job.tallies =
-      space.slots<Tally>(slots_for(job.sides[kSource].padded + job.sides[kTarget].padded));
+  const int64_t rows = job.sides[kSource].padded + job.sides[kTarget].padded;
+  const auto [down, across] = tiled ? tiles_per_block(job) : std::pair<int64_t, int64_t>{1, 1};
+  job.tallies = space.slots<Tally>(std::max(slots_for(rows), down * across));
 
   const AlignmentKernels& kernels = kernels_for(like);
   kernels.prepare(job, early.bytes(kernels.workspace(job)));

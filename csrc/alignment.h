@@ -94,7 +94,7 @@ namespace cuda {
 const AlignmentKernels& alignment_kernels();
 
 // In half precision, tensor-core kernels stand in for `hinges` and the products around it. They
-// take a block of whole tiles, at most kMaxTilesPerSide each way.
+// take a block of whole tiles, at most kMaxTilesPerSide each way, and a tally slot for each tile.
 constexpr int kMaxTilesPerSide = 1024;
 constexpr int kCoefficientBytes = kTile * kTile / 4;
 struct TileBuffers {

@@ -30,6 +30,8 @@ constexpr W kNaN = std::numeric_limits<W>::quiet_NaN();
 
 // The tensor-core kernels take square tiles of this many rows, padded with zeros.
 constexpr int kTile = 128;
+// About how many of their blocks a large GPU runs at once.
+constexpr int kResidentBlocks = 264;
 
 template <int N>
 struct Sums {

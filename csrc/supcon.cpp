@@ -17,9 +17,6 @@ namespace {
 constexpr int64_t kCpuStripPairs = 1 << 20, kGpuStripPairs = 1 << 25;
 constexpr int64_t kLeastStripRows = 256, kMostStripRows = 2048;
 
-// The tensor-core kernels share out the columns until they have about this many blocks.
-constexpr int64_t kBlocksToFillGpu = 264;
-
 const SupconKernels& kernels_for(const Tensor& tensor) {
 #ifdef CLSTANCE_WITH_CUDA
   if (tensor.is_cuda()) return cuda::supcon_kernels();
@@ -92,7 +89,7 @@ void pairs_by_tiles(Supcon& job, bool gradient, Workspace& space) {
   job.stride = kTile;
   // At this length a dot product is s_ik × log₂ e, ready for the GPU's exp2.
   job.unit_length = std::sqrt(std::numbers::log2e / job.temperature);
-  job.slabs = std::clamp<int64_t>(kBlocksToFillGpu / tiles, 1, ceil_div(tiles, 2));
+  job.slabs = std::clamp<int64_t>(kResidentBlocks / tiles, 1, ceil_div(tiles, 2));
   job.units = space.array<uint16_t>(job.padded * kTile);
   job.tags = space.bytes(job.padded * cuda::kTagBytes);
   job.sums = space.array<RowSums<float>>(job.slabs * job.padded);

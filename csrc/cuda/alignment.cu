@@ -109,10 +109,9 @@ void prepare(const Alignment& job, void* memory) {
   const AlignmentSide &source = job.sides[kSource], &target = job.sides[kTarget];
   const Scratch scratch = lay_out(job, memory);
   const dim3 sort_grid(scratch.sort_blocks, 2);
-  if (scratch.sort_blocks > 1) {
-    start("count", sort_kernel<false>, sort_grid, kSortRows, 0, job.stream, job, scratch.counts);
-  }
-  start("sort", sort_kernel<true>, sort_grid, kSortRows, 0, job.stream, job, scratch.counts);
+  int* counts = scratch.sort_blocks > kMostBlocksInOneLaunch ? scratch.counts : nullptr;
+  if (counts) start("count", sort_kernel<false>, sort_grid, kSortRows, 0, job.stream, job, counts);
+  start("sort", sort_kernel<true>, sort_grid, kSortRows, 0, job.stream, job, counts);
   with_type(job.scalar, [&](auto zero) {
     using T = decltype(zero);
     if (job.normalize) for_rows("measure", MeasureRow<T>{job}, source.count + target.count);

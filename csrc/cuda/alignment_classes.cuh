@@ -9,7 +9,7 @@ namespace clstance::cuda {
 namespace {
 
 // A stable counting sort, in which each block places kSortRows rows of one side.
-constexpr int kSortRows = 1024;
+constexpr int kSortRows = 1024, kMostBlocksInOneLaunch = 4;
 
 // The rows of a side are summed in chunks of sorted rows. Chunks and buckets both rise along the
 // rows, so chunk + bucket numbers the partial sums without a clash.
@@ -40,35 +40,57 @@ Scratch lay_out(const Alignment& job, void* memory) {
   return scratch;
 }
 
-// Without kPlace it only counts, for the other blocks to read in the next launch.
+// How many of the warp's rows lie in bucket `lane`, and this row's place among those in its own.
+struct Census {
+  int bucket, count = 0, rank = 0;
+
+  __device__ Census(const Alignment& job, const AlignmentSide& side, int64_t row)
+      : bucket(row < side.count ? bucket_of(side.labels[row], job.ignore_index) : kBuckets) {
+#pragma unroll
+    for (int candidate = 0; candidate < kBuckets; ++candidate) {
+      const unsigned members = __ballot_sync(kAllLanes, bucket == candidate);
+      if (bucket == candidate) rank = __popc(members & ((1u << lane_index()) - 1));
+      if (lane_index() == candidate) count = __popc(members);
+    }
+  }
+};
+
+// Without kPlace it only counts, for the other blocks to read in the next launch. Given no counts,
+// each block counts the others' rows itself.
 template <bool kPlace>
 __global__ void __launch_bounds__(kSortRows)
     sort_kernel(const __grid_constant__ Alignment job, int* all_counts) {
-  __shared__ int of_warp[kBuckets][kWarp];
+  __shared__ int of_warp[kBuckets][kWarp], recounted[2][kBuckets][kWarp];
   __shared__ int64_t totals[kBuckets], earlier[kBuckets];
   const AlignmentSide& side = job.sides[blockIdx.y];
-  int* counts = all_counts + int64_t{blockIdx.y} * gridDim.x * kBuckets;
+  const auto count_at = [&](int block, int bucket) -> int& {
+    return all_counts[(int64_t{blockIdx.y} * gridDim.x + block) * kBuckets + bucket];
+  };
   const int lane = lane_index(), warp = warp_index();
   const int64_t row = int64_t{blockIdx.x} * kSortRows + threadIdx.x;
-  const int bucket = row < side.count ? bucket_of(side.labels[row], job.ignore_index) : kBuckets;
-  int rank = 0;
-  for (int candidate = 0; candidate < kBuckets; ++candidate) {
-    const unsigned members = __ballot_sync(kAllLanes, bucket == candidate);
-    if (bucket == candidate) rank = __popc(members & ((1u << lane) - 1));
-    if (lane == 0) of_warp[candidate][warp] = __popc(members);
+  const Census census(job, side, row);
+  int below = 0, above = 0;
+  for (int block = 0; !all_counts && block < gridDim.x; ++block) {
+    if (block == blockIdx.x) continue;
+    (block < blockIdx.x ? below : above) +=
+        Census(job, side, block * kSortRows + threadIdx.x).count;
+  }
+  if (lane < kBuckets) {
+    of_warp[lane][warp] = census.count;
+    recounted[0][lane][warp] = below;
+    recounted[1][lane][warp] = above;
   }
   __syncthreads();
   if (warp < kBuckets) {
     const int own = warp_sum(of_warp[warp][lane]);
-    int64_t before = 0, after = 0;
-    for (int block = lane; kPlace && block < gridDim.x; block += kWarp) {
-      if (block != blockIdx.x)
-        (block < blockIdx.x ? before : after) += counts[block * kBuckets + warp];
+    int64_t before = recounted[0][warp][lane], after = recounted[1][warp][lane];
+    for (int block = lane; kPlace && all_counts && block < gridDim.x; block += kWarp) {
+      if (block != blockIdx.x) (block < blockIdx.x ? before : after) += count_at(block, warp);
     }
     before = warp_sum(before);
     after = warp_sum(after);
     if (lane == 0) {
-      if (!kPlace) counts[blockIdx.x * kBuckets + warp] = own;
+      if (!kPlace) count_at(blockIdx.x, warp) = own;
       earlier[warp] = before;
       totals[warp] = before + own + after;
     }
@@ -82,8 +104,9 @@ __global__ void __launch_bounds__(kSortRows)
   };
   if (blockIdx.x == 0 && threadIdx.x <= kBuckets) side.starts[threadIdx.x] = start_of(threadIdx.x);
   if (row >= side.count) return;
-  for (int lower = 0; lower < warp; ++lower) rank += of_warp[bucket][lower];
-  side.order[start_of(bucket) + earlier[bucket] + rank] = row;
+  int64_t position = start_of(census.bucket) + earlier[census.bucket] + census.rank;
+  for (int lower = 0; lower < warp; ++lower) position += of_warp[census.bucket][lower];
+  side.order[position] = row;
 }
 
 // The warps of a block take a chunk's rows in turn, kSumColumns columns of each.

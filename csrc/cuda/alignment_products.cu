@@ -89,14 +89,12 @@ __global__ void __launch_bounds__(kTileThreads, 2)
         copy_bytes(stage + 2 * kTilePanelBytes, words + k * tile_step * (kCoefficientBytes / 4),
                    kCoefficientBytes);
       },
-      [&](int, uint32_t stage, const auto& refill) {
+      [&](int, uint32_t stage) {
         uint32_t coefficients[8][4];
         unpack(stage + 2 * kTilePanelBytes, index == kTarget, coefficients);
         if (strip == 0) add_weights(coefficients, weights);
         begin_products(sums, coefficients);
         combine_rows<T>(sums, coefficients, stage);
-        commit_products();
-        refill();
         await_products(sums, coefficients);
       });
 

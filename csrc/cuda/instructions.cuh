@@ -170,12 +170,9 @@ __device__ inline void begin_products(Registers&... registers) {
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-__device__ inline void commit_products() {
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-}
-
 template <typename... Registers>
 __device__ inline void await_products(Registers&... registers) {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
   (pin(registers), ...);
 }
@@ -183,9 +180,8 @@ __device__ inline void await_products(Registers&... registers) {
 #else
 
 template <typename... Registers>
-__device__ inline void begin_products(Registers&...) {
-}
-__device__ inline void commit_products() {}
+__device__ inline void begin_products(Registers&...) {}
+
 template <typename... Registers>
 __device__ inline void await_products(Registers&...) {}
 

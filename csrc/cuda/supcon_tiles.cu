@@ -138,14 +138,21 @@ __device__ __forceinline__ void visit_step(const Comparison& comparison, const f
 }
 
 // Calls use(stage, first column, logits) for the steps of this block's slab. Logits are in base 2.
-template <bool kWithFactors, typename Comparison, typename Use>
+template <bool kGradient, typename Comparison, typename Use>
 __device__ __forceinline__ void stream_columns(const Supcon& job, const Comparison& comparison,
                                                const Use& use) {
   const auto* units = static_cast<const __half*>(job.units);
   const uint32_t own = aligned_shared();
   const int top = blockIdx.x * kTile;
   const auto left_of = [&](int step) -> int { return (step * gridDim.y + blockIdx.y) * kStep; };
-  for (int panel = 0; panel < 2; ++panel) {
+  // The block's own rows stay in registers, unless the gradient needs those.
+  uint32_t held[kTile / 16][4];
+#pragma unroll
+  for (int i = 0; !kGradient && i < 32; ++i) {
+    const __half* from = units + int64_t{top + tile_row(i % 2)} * kTile + tile_column(i / 2);
+    held[i / 4][i % 4] = *reinterpret_cast<const uint32_t*>(from);
+  }
+  for (int panel = 0; kGradient && panel < 2; ++panel) {
     copy_panel<kTile>(own + panel * kOwnPanelBytes,
                       units + int64_t{top} * kTile + panel * kPanelColumns, kTile);
   }
@@ -157,18 +164,23 @@ __device__ __forceinline__ void stream_columns(const Supcon& job, const Comparis
         copy_panel<kStep>(stage, units + left * kTile, kTile);
         copy_panel<kStep>(stage + kPanelBytes, units + left * kTile + kPanelColumns, kTile);
         Comparison::copy(stage + kTagsAt, job.tags, left);
-        if (kWithFactors) {
+        if (kGradient) {
           copy_bytes(stage + kFactorsAt, job.factors + 2 * left, kStep * sizeof(float2));
         }
       },
-      [&](int step, uint32_t stage, const auto& refill) {
+      [&](int step, uint32_t stage) {
         float logits[kStep / 2];
         begin_products();
-        dot_rows<__half>(logits, own, stage, false);
-        dot_rows<__half>(logits, own + kOwnPanelBytes, stage + kPanelBytes, true);
+        if (kGradient) {
+          dot_rows<__half>(logits, own, stage, false);
+          dot_rows<__half>(logits, own + kOwnPanelBytes, stage + kPanelBytes, true);
+        } else {
+#pragma unroll
+          for (int k = 0; k < kTile / 16; ++k) {
+            dot_columns<__half>(logits, held[k], stage + k / 4 * kPanelBytes, k % 4, k > 0);
+          }
+        }
         comparison.mark(logits, stage + kTagsAt);
-        commit_products();
-        refill();
         await_products(logits);
         use(stage, left_of(step), logits);
       });
@@ -225,7 +237,6 @@ __global__ void __launch_bounds__(kTileThreads, 2)
     });
     begin_products(sums, coefficients);
     combine_rows<__half>(sums, coefficients, stage);
-    commit_products();
     await_products(sums, coefficients);
   });
   store_tile(sums, static_cast<float*>(job.products) + (blockIdx.y * job.padded + top) * kTile,

@@ -21,17 +21,12 @@ constexpr int kStages = 3;
 constexpr int kStages = 2;
 #endif
 
-inline int device_attribute(cudaDeviceAttr attribute) {
-  int device = 0, value = 0;
-  cudaGetDevice(&device);
-  cudaDeviceGetAttribute(&value, attribute, device);
-  return value;
-}
-
 // With room to align them.
 inline int shared_bytes_for(int fixed_bytes, int stage_bytes) {
-  const int stages = device_attribute(cudaDevAttrComputeCapabilityMajor) == 9 ? 3 : 2;
-  return 1024 + fixed_bytes + stages * stage_bytes;
+  int device = 0, major = 0;
+  cudaGetDevice(&device);
+  cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
+  return 1024 + fixed_bytes + (major == 9 ? 3 : 2) * stage_bytes;
 }
 
 __device__ inline int tile_row(int half) { return warp_index() * 16 + lane_index() / 4 + 8 * half; }
@@ -59,8 +54,8 @@ __device__ inline void copy_bytes(uint32_t to, const void* from, int bytes) {
   if (offset < bytes) copy_16_bytes(to + offset, static_cast<const char*>(from) + offset);
 }
 
-// Runs use(step, stage, refill) for each step, once copy(step, stage) has arrived. `use` calls
-// refill() once, while its products run. Copies that were started earlier arrive with step 0.
+// Runs use(step, stage) for each step, once copy(step, stage) has arrived. Copies that were started
+// earlier arrive with step 0.
 template <typename Copy, typename Use>
 __device__ __forceinline__ void pipeline(int steps, uint32_t stages, int stage_bytes,
                                          const Copy& copy, const Use& use) {
@@ -75,7 +70,8 @@ __device__ __forceinline__ void pipeline(int steps, uint32_t stages, int stage_b
   for (int step = 0; step < steps; ++step) {
     await_copies<kStages - 2>();
     __syncthreads();
-    use(step, stages + stage * stage_bytes, [&] { fetch(step + kStages - 1, vacant); });
+    fetch(step + kStages - 1, vacant);
+    use(step, stages + stage * stage_bytes);
     vacant = stage;
     stage = stage + 1 == kStages ? 0 : stage + 1;
   }

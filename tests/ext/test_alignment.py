@@ -74,7 +74,7 @@ def test_odd_widths(device, dtype, width):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize(("n", "m"), [(2300, 90), (90, 2300), (1100, 1200)])
+@pytest.mark.parametrize(("n", "m"), [(4200, 90), (90, 4200), (1100, 2100)])
 def test_sides_of_several_blocks(device, dtype, n, m):
     ids = (0, 1, 3, 3, 3, 3, 50, -100)
     assert_matches_reference(on_a_grid(alignment_case(device, dtype, n, m, 12, ids)))
