@@ -65,7 +65,10 @@ class XlmrTokenizer(Tokenizer):
 
     def __init__(self, path: Path) -> None:
         kernels, model = text_kernels(), path.read_bytes()
-        self._pieces = kernels.Unigram(model) if kernels else LibraryUnigram(model)
+        try:
+            self._pieces = kernels.Unigram(model) if kernels else LibraryUnigram(model)
+        except ValueError:  # the kernel takes only plain unigram models
+            self._pieces = LibraryUnigram(model)
         controls = Controls((self._START,), (self._END, self._END), (self._END,))
         # XLM-R puts <pad> before the pieces and <mask> after them, and moves <unk> from 0.
         super().__init__(len(self._pieces) + 2, controls)

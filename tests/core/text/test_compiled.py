@@ -89,6 +89,19 @@ def test_threads_change_nothing(unigrams):
             assert rows(Ragged(*found)) == expected
 
 
+def test_a_model_that_the_kernel_does_not_take_goes_to_the_library(tmp_path):
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(SENTENCES[:2]),
+        model_prefix=str(tmp_path / "merges"),
+        model_type="bpe",
+        vocab_size=60,
+        minloglevel=3,
+    )
+    library = sentencepiece.SentencePieceProcessor(model_file=str(tmp_path / "merges.model"))
+    found = XlmrTokenizer(tmp_path / "merges.model").encode(SENTENCES[:1])
+    assert rows(found) == [[piece + 1 for piece in library.encode(SENTENCES[0])]]
+
+
 def as_json(model_file):
     """The same model as transformers converts it for XLM-R."""
     model = sentencepiece_model_pb2.ModelProto.FromString(model_file.read_bytes())
