@@ -118,7 +118,7 @@ def narrowed(examples: Examples, rng: random.Random) -> Iterator[Example]:
 
 def buried(examples: Examples, rng: random.Random) -> Iterator[Example]:
     """The rationale, or the whole document, among paragraphs about other things."""
-    filler = defaultdict(list)
+    filler: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for example in examples:
         text = example.item[1]
         filler[example.language] += [(example.group, text[a:b]) for a, b in _paragraphs(text)]

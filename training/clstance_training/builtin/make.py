@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from clstance.folder import write_model
-from clstance.items import Task
+from clstance.items import Pair, Task
 from clstance.models import Reader, build_model
 from clstance.models.stance import StanceModel
 from clstance.predictors import load
@@ -102,11 +102,11 @@ def _count_words_by_language(model: StanceModel, examples: Sequence[Example]) ->
     natural = [e for e in examples if e.columns["part"] in ("fnc", "arc", "ans", "titles")]
     by_language = defaultdict(list)
     for example in natural:
-        by_language[example.language].append(example.item)
+        by_language[example.language].append(Pair(*example.item[:2]))
     within = []
     for items in by_language.values():
         model.count_words(items)
         if model.idf.max() > np.log(_MIN_PASSAGES):
             within.append(np.where(model.idf < _FUNCTION_WORD_IDF, model.idf, np.inf))
-    model.count_words([example.item for example in natural])
+    model.count_words(item for items in by_language.values() for item in items)
     model.idf = np.minimum.reduce([model.idf, *within]).astype(np.float32)
