@@ -74,7 +74,7 @@ def plot(curves: dict[str, list[Point]], title: str, path: Path) -> None:
         rates, medians, p99s = np.array(points).T
         axes.plot(rates, 1e3 * p99s, f"C{colour}o-", label=f"{name}, p99")
         axes.plot(rates, 1e3 * medians, f"C{colour}o--", label=f"{name}, median")
-    axes.set(xlabel="calls a second", ylabel="latency (ms)", title=title, xlim=0, ylim=0)
+    axes.set(xlabel="calls a second", ylabel="latency (ms)", title=title, xlim=0, yscale="log")
     axes.legend(frameon=False)
     figure.savefig(path, dpi=110)
 
