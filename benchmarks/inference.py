@@ -153,12 +153,14 @@ class Benchmark:
 
     def pages(self) -> Iterator[Row]:
         for related in 50, 12:
-            first, *searches = self.texts.searches(10 if self.on_gpu else 2, related)
+            first, *searches = self.texts.searches(10 if self.on_gpu else 4, related)
             self.check_stance(first if self.on_gpu else first[:4])
-            sides = self.stock_stance.predict, self.client.stream_stance
-            times = [[seconds(side, search) for side in sides] for search in searches]
+            ours = [seconds(self.client.stream_stance, search) for search in searches]
+            # Stock does the same work whatever the pages say, so on a CPU once is enough.
+            sample = searches if self.on_gpu else searches[:1]
+            stock = [seconds(self.stock_stance.predict, search) for search in sample]
             what = f"`stance`, one claim against 50 pages of 2,000 tokens, {related} on its subject"
-            yield ratio(what, "ms", *1e3 * np.median(times, 0))
+            yield ratio(what, "ms", 1e3 * np.median(stock), 1e3 * np.median(ours))
 
     def fnc(self) -> Iterator[Row]:
         pairs = [example.item for example in self.texts.fnc]
