@@ -4,15 +4,7 @@
 namespace clstance::cuda {
 namespace {
 
-// Long segments ran 10% faster on an H100 with more rows to a warp and a denser prefetch, and short
-// ones 25% slower.
-__host__ __device__ bool are_long(const Segments& segments) {
-  return segments.rows >= 256 * segments.count;
-}
-
-__host__ __device__ int rows_per_warp(const Segments& segments) {
-  return (are_long(segments) ? 4 : 2) * kRowsInFlight;
-}
+constexpr int kRowsPerWarp = 2 * kRowsInFlight;
 
 __global__ void check_offsets(Segments segments, int64_t* part_is_bad) {
   const int bad = __syncthreads_or(finds_bad_offset(segments));
@@ -27,10 +19,9 @@ struct WarpRows {
   const T* queries;
 
   __device__ explicit WarpRows(const Bilinear& problem) {
-    const int64_t most = rows_per_warp(problem.segments);
-    first = thread_index() / kWarp * most;
+    first = thread_index() / kWarp * kRowsPerWarp;
     const int64_t left = max(problem.segments.rows - first, int64_t{0});
-    count = static_cast<int>(min(left, most));
+    count = static_cast<int>(min(left, int64_t{kRowsPerWarp}));
   }
 
   __device__ void find_queries(const Bilinear& problem) {
@@ -52,7 +43,7 @@ __global__ void score_rows(Bilinear problem, const int64_t* part_is_bad, T* scor
   WarpRows<T> rows(problem);
   const int width = problem.memory.width;
   const T* passages = static_cast<const T*>(problem.memory.passages) + rows.first * width;
-  prefetch(passages, rows.count * width, are_long(problem.segments) ? 32 : 128);
+  prefetch(passages, rows.count * width);
   rows.find_queries(problem);
   const Wide<T> score = row_dots<T, N>(rows, passages, rows.count, width);
   if (lane_index() < rows.count) scores[rows.first + lane_index()] = narrow<T>(score);
@@ -82,7 +73,7 @@ __global__ void backward_to_passages(Bilinear problem, const T* g) {
       }
 #pragma unroll
       for (int r = 0; r < kRowsInFlight; ++r) {
-        if (first + r < rows.count) sums[r].template store<true>(out + r * width + column);
+        if (first + r < rows.count) sums[r].store(out + r * width + column);
       }
     }
   }
@@ -107,7 +98,7 @@ __global__ void backward_to_queries(Bilinear problem, const T* g, int64_t slices
 }
 
 unsigned row_blocks(const Bilinear& problem) {
-  return blocks_for(ceil_div(problem.segments.rows, rows_per_warp(problem.segments)) * kWarp);
+  return blocks_for(ceil_div(problem.segments.rows, kRowsPerWarp) * kWarp);
 }
 
 }  // namespace

@@ -44,11 +44,10 @@ void with_row_type(Scalar scalar, std::initializer_list<Memory> memories, const 
 // For a whole warp: starts moving the first `count` elements into L2. A warp that waited for each
 // group of rows in turn would leave the memory idle for most of its life.
 template <typename T>
-__device__ inline void prefetch(const T* first, int64_t count, int step_bytes = 128) {
-  constexpr int kMost = 16384 / sizeof(T);
-  const int step = step_bytes / sizeof(T);
+__device__ inline void prefetch(const T* first, int64_t count) {
+  constexpr int kStep = 128 / sizeof(T), kMost = 16384 / sizeof(T);
   const int end = static_cast<int>(min(count, int64_t{kMost}));
-  for (int i = lane_index() * step; i < end; i += kWarp * step) {
+  for (int i = lane_index() * kStep; i < end; i += kWarp * kStep) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(first + i));
   }
 }
@@ -94,20 +93,11 @@ struct Sums {
     }
   }
 
-  // `Streaming` tells the caches that the row will not be read again soon.
-  template <bool Streaming = false>
   __device__ void store(T* at) const {
     Pack<T, N> pack;
 #pragma unroll
     for (int i = 0; i < N; ++i) pack.values[i] = narrow<T>(values[i]);
-    if constexpr (Streaming && N == 4) {
-      using Word = std::conditional_t<sizeof(pack) == 8, uint2, uint4>;
-      Word word;
-      memcpy(&word, &pack, sizeof(word));
-      __stcs(reinterpret_cast<Word*>(at), word);
-    } else {
-      *reinterpret_cast<Pack<T, N>*>(at) = pack;
-    }
+    *reinterpret_cast<Pack<T, N>*>(at) = pack;
   }
 };
 
