@@ -177,7 +177,7 @@ def plot(rows: list[dict], title: str, path: Path) -> None:
                 axes.loglog(*zip(*sorted(points), strict=True), marker="o", label=name)
         axes.set(title=f"{operator}_loss", xlabel="rows in the batch", ylabel=label)
         axes.grid(alpha=0.3)
-        axes.legend(frameon=False)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
     figure.savefig(path)
 
 
