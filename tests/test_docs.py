@@ -93,3 +93,10 @@ def test_every_command_and_option_shown_exists(page):
             }
             ours = words[: words.index("|")] if "|" in words else words
             assert {word.partition("=")[0] for word in ours if word.startswith("--")} <= known, line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_within_the_repository_lead_somewhere(page):
+    text = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.S)
+    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", text)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
