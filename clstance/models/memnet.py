@@ -20,6 +20,8 @@ from clstance_ext import memory_hops
 
 _SIMILARITIES = 6  # the maximum and mean of the TF-IDF, LSTM and CNN scores
 # Encoding holds about 15 kB for each token, and a GPU takes as long for few texts as for many.
+# Each passage keeps two vectors, so half a million one-letter lines would take gigabytes.
+_MOST_PASSAGES = 20_000
 _CHUNK_TOKENS, _GPU_CHUNK_TOKENS = 1 << 13, 1 << 17
 
 
@@ -39,12 +41,13 @@ class Memory(NamedTuple):
 
 class Memnet(StanceModel[MemnetConfig, MemnetFeatures]):
     def __init__(self, config: MemnetConfig) -> None:
+        passages = config.max_passages or _MOST_PASSAGES
         if config.vector_files:
             vectors = WordVectors.read(config.vector_files, config.fold_spelling)
-            super().__init__(config, vectors, config.max_passages)
+            super().__init__(config, vectors, passages)
             self.table = vectors.table
         else:
-            super().__init__(config, load_tokenizer(config.encoder), config.max_passages)
+            super().__init__(config, load_tokenizer(config.encoder), passages)
             self.table = load_word_table(config.encoder)
         self._tables = {self.table.device: self.table}
         self.claim_encoder = WordEncoder(self.table.shape[1], config)

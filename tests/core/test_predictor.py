@@ -86,6 +86,7 @@ def test_cross_equals_predicting_each_pair(stance):
     ("kind", "settings", "item"),
     [
         ("memnet", {"max_passages": 9}, LONG),
+        ("memnet", {}, (GOOD[0], "a\n" * 20_001)),
         ("reader", {}, (LONG[1][:900], GOOD[1])),
         ("framing", {}, LONG),
     ],
