@@ -70,7 +70,6 @@ class Schema:
     stream_method: str
     item: Any
     result: Any
-    item_message: Any
     request: Any
     response: Any
     read_item: Callable[[Any], Any]
@@ -84,7 +83,6 @@ STANCE = Schema(
     stream_method="StreamStance",
     item=Pair,
     result=StanceResult,
-    item_message=pb.StanceItem,
     request=pb.StanceRequest,
     response=pb.StanceResponse,
     read_item=lambda item: Pair(item.claim, item.document),
@@ -97,7 +95,6 @@ FRAMING = Schema(
     stream_method="StreamFraming",
     item=Article,
     result=FramingResult,
-    item_message=pb.FramingItem,
     request=pb.FramingRequest,
     response=pb.FramingResponse,
     read_item=lambda item: Article(item.title, item.body, item.language or None),

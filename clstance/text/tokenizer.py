@@ -40,11 +40,8 @@ class Tokenizer(ABC):
     def encode(self, texts: Sequence[str]) -> Ragged:
         """One row of ids for each text, without control tokens."""
 
-    def single(self, ids: np.ndarray) -> np.ndarray:
-        return np.concatenate((self._before, ids, self._after), dtype=np.int32, casting="unsafe")
-
     def singles(self, texts: Ragged) -> Ragged:
-        """`single` of every row."""
+        """Every row between the control tokens of a lone text."""
         offsets = texts.offsets + self.single_overhead * np.arange(len(texts.offsets))
         before = offsets[:-1, None] + np.arange(len(self._before))
         after = offsets[1:, None] + np.arange(-len(self._after), 0)

@@ -62,7 +62,9 @@ def make_rows():
         texts = [random.integers(4, WORDS, length) for length in lengths]
         return Ragged.of(
             [
-                tokenizer.pair(ids[:3], ids[3:]) if i % 2 else tokenizer.single(ids)
+                tokenizer.pair(ids[:3], ids[3:])
+                if i % 2
+                else tokenizer.singles(Ragged.of([ids]))[0]
                 for i, ids in enumerate(texts)
             ]
         )
