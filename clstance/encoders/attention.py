@@ -40,6 +40,8 @@ def attend(
             False,
             False,
         )[0].flatten(1)
+    # The CPU's fused kernel has no dropout, and the unfused one doubles a training step's time.
+    dropout = dropout if query.is_cuda else 0.0
     rows = zip(_rows(query, queries), _rows(key, keys), _rows(value, keys), strict=True)
     mixed = [scaled_dot_product_attention(*row, dropout_p=dropout) for row in rows]
     return torch.cat([row[0].transpose(0, 1) for row in mixed]).flatten(1)
