@@ -23,6 +23,7 @@ from clstance_server.settings import Settings
 from clstance_server.standard import Health, add_standard_services
 
 PENDING_CALLS = 20_000
+NOTICE_SECONDS = 0.3
 
 
 def run(settings: Settings) -> NoReturn:
@@ -162,6 +163,8 @@ class Server:
         log("stopping", f"Stopping: answering accepted work for up to {grace:g} s")
         self._service.stop()
         await self._health.close()
+        # gRPC cancels a call that arrives just as it stops, so let clients move elsewhere first.
+        await asyncio.sleep(NOTICE_SECONDS)
         started = time.monotonic()
         await self._grpc.stop(grace)
         if time.monotonic() - started >= grace:
