@@ -15,6 +15,7 @@ from clstance.encoders.base import roughly
 from clstance.errors import ClstanceError, InputError
 from clstance.items import Article, FramingResult, ItemError, Limits, Pair, StanceResult, Task
 from clstance.models import Model
+from clstance.token_budget import within_tokens
 
 ResultT = TypeVar("ResultT", StanceResult, FramingResult)
 
@@ -83,7 +84,8 @@ class Predictor(ABC, Generic[ResultT]):
             return [Job(result=result) for result in self.run(jobs)] if on_gpu else jobs
 
         def finish(jobs: list[Job[ResultT]]) -> Iterator[ResultT]:
-            return (result for batch in self._batches(jobs) for result in self.run(batch))
+            batches = within_tokens(jobs, self.batch_tokens)
+            return (result for batch in batches for result in self.run(batch))
 
         with ThreadPoolExecutor(threads, "clstance-prepare") as pool:
             ahead: deque[Future[list[Job[ResultT]]]] = deque()
@@ -113,7 +115,7 @@ class Predictor(ABC, Generic[ResultT]):
                     answers[job.key] = known
                 else:
                     waiting[job.key] = job
-        for batch in self._batches(list(waiting.values())):
+        for batch in within_tokens(waiting.values(), self.batch_tokens):
             for job, result in zip(batch, self._run_batch(batch), strict=True):
                 answers[job.key] = result
                 if not result.error:
@@ -160,18 +162,6 @@ class Predictor(ABC, Generic[ResultT]):
         if not isinstance(item, tuple | list) or not 2 <= len(item) <= len(fields):
             raise InputError(f"an item must be a tuple ({', '.join(fields)})")
         return self.item_type(*item)
-
-    def _batches(self, jobs: list[Job[ResultT]]) -> Iterator[list[Job[ResultT]]]:
-        batch: list[Job[ResultT]] = []
-        tokens = 0
-        for job in jobs:
-            if batch and tokens + job.tokens > self.batch_tokens:
-                yield batch
-                batch, tokens = [], 0
-            batch.append(job)
-            tokens += job.tokens
-        if batch:
-            yield batch
 
     def _run_batch(self, jobs: list[Job[ResultT]]) -> list[ResultT]:
         try:

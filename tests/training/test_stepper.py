@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 
 from clstance.folder import read_model
+from clstance.token_budget import within_tokens
 from clstance_ext import reference
-from clstance_training.batches import within_tokens
 from clstance_training.stepper import rate_share
 from tests.training.gradients import CASES, flat_gradient, gradient, stepper_and_batch
 from tests.training.small import KINDS, ROOT

@@ -86,16 +86,3 @@ def batch_of(draws: Sequence[tuple[Pool, np.ndarray]]) -> Batch:
         np.concatenate([pool.has_gold[rows] for pool, rows in draws]),
         len(draws[0][1]) if len(draws) == 2 else 0,
     )
-
-
-def within_tokens(features: Sequence[Features], limit: int) -> list[list[Features]]:
-    """Consecutive runs of at most `limit` tokens. A longer item runs alone."""
-    runs: list[list[Features]] = []
-    room = 0
-    for each in features:
-        if not runs or each.tokens > room:
-            runs.append([])
-            room = limit
-        runs[-1].append(each)
-        room -= each.tokens
-    return runs

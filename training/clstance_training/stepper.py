@@ -12,8 +12,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from clstance.errors import InputError
 from clstance.models import Features, Model
+from clstance.token_budget import within_tokens
 from clstance_training import ranks
-from clstance_training.batches import Batch, within_tokens
+from clstance_training.batches import Batch
 from clstance_training.objectives import Losses, Objective
 
 T = TypeVar("T")

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from clstance.errors import InputError
 from clstance.models import Features, Model
+from clstance.token_budget import within_tokens
 from clstance_training import ranks
-from clstance_training.batches import Batch, Pool, featurize, is_settled, within_tokens
+from clstance_training.batches import Batch, Pool, featurize, is_settled
 from clstance_training.calibration import Calibration, calibrate
 from clstance_training.examples import Example
 from clstance_training.labelling import gold_matrix
