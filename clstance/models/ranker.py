@@ -15,6 +15,7 @@ PAIR_SIGNALS = 11
 
 class Ranking(NamedTuple):
     scores: Tensor  # [passages, claims]
+    passage_signals: Tensor  # [passages, claims, signals], of which a score is a weighted sum
     signals: Tensor  # [claims, PAIR_SIGNALS]: how well the whole document matches
     unrelated: Tensor  # [claims], a logit
 
@@ -32,7 +33,7 @@ class Ranker(nn.Module):
         self.centre = nn.Parameter(torch.zeros(table.shape[1]), requires_grad=False)
         self.projection = nn.Parameter(torch.eye(table.shape[1], width))
         self.matrix = nn.Parameter(torch.eye(width))
-        self.passage_weights = nn.Parameter(torch.tensor([4.0, 8.0, 4.0, 2.0, 0.0, 0.0]))
+        self.passage_weights = nn.Parameter(torch.tensor([4.0, 8, 4, 2, 0, 0, 0, 0]))
         self.gate = nn.Sequential(nn.Linear(PAIR_SIGNALS, 32), nn.GELU(), nn.Linear(32, 1))
 
     def forward(self, claims: Weighted, passages: Weighted) -> Ranking:
@@ -48,17 +49,21 @@ class Ranker(nn.Module):
         lengths = torch.from_numpy(passages.tokens.lengths)
         nearest = torch.segment_reduce(similarities, "max", lengths=lengths, unsafe=True)
         shares = _shares(claims)
+        tfidf, close = cosines(claims, passages), nearest**4  # counts only near-exact matches
         matches = [
-            cosines(claims, passages),
+            tfidf,
             nearest @ shares,
-            nearest**4 @ shares,  # counts only near-exact matches
+            close @ shares,
             self._bilinear(
                 F.normalize(weighted_sums(vectors, claim_rows, claims), dim=1),
                 F.normalize(weighted_sums(vectors, passage_rows, passages), dim=1),
             ),
         ]
-        layout = [lengths.log(), 1 / torch.arange(1, len(lengths) + 1)]
-        signals = torch.stack(torch.broadcast_tensors(*matches, *(x[:, None] for x in layout)), 2)
+        # A claim's word that is all over the document says little about where the evidence is.
+        rare = shares / (1 + close.sum(0))[:, None]
+        layout = lengths.log()[:, None], 1 / torch.arange(1, len(lengths) + 1)[:, None]
+        others = tfidf.sqrt(), close @ (rare / rare.sum(0)), *layout
+        signals = torch.stack(torch.broadcast_tensors(*matches, *others), 2)
 
         anywhere = nearest.amax(0)
         pair_signals = [
@@ -71,7 +76,7 @@ class Ranker(nn.Module):
             lengths.sum().log().expand(len(claims.tokens)) / 8,
         ]
         pair = 4 * torch.stack(pair_signals, 1) - 2
-        return Ranking(signals @ self.passage_weights, pair, self.gate(pair)[:, 0])
+        return Ranking(signals @ self.passage_weights, signals, pair, self.gate(pair)[:, 0])
 
     def _bilinear(self, claims: Tensor, passages: Tensor) -> Tensor:
         offsets = torch.arange(len(claims) + 1) * len(passages)

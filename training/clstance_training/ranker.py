@@ -10,6 +10,7 @@ from itertools import cycle, islice
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.optimize import minimize
 from torch import Tensor
 
 from clstance.errors import InputError
@@ -24,11 +25,14 @@ from clstance_training.examples import Example
 _DOCUMENTS_A_STEP = 8
 _CLAIMS_A_DOCUMENT = 24
 _DEV_DOCUMENTS = 600
+_EVIDENCE_DOCUMENTS = 2000
+_WEIGHT_SPREAD = 5  # the prior's standard deviation, for each passage weight around its start
 _CHECKS = 4
 # Settling may take at most this share of related dev pairs, and needs enough of them to tell.
 _MAX_LOST_SHARE = 0.002
 _MIN_RELATED_PAIRS = 100
 _MIN_THRESHOLD = 0.95
+_ROUNDING = 1e-4  # covers the difference between the compiled gate and this one
 
 
 @dataclass
@@ -52,11 +56,21 @@ def fit_ranker(
     rng = random.Random(seed)
     groups = _groups(model, train, steps * _DOCUMENTS_A_STEP, rng)
     dev_groups = _groups(model, dev, _DEV_DOCUMENTS, rng)
-    if groups:
-        if not model.ranker.centre.any():
-            _project_on_principal_axes(model.ranker, groups)
-        _descend(model.ranker, groups, dev_groups or groups, steps, rng)
-    model.configure(settle_threshold=_threshold(model.ranker, dev_groups))
+    ranker, threshold = model.ranker, model.config.settle_threshold
+    if groups and not ranker.centre.any():
+        _project_on_principal_axes(ranker, groups)
+    if threshold is not None and len(_of_related(ranker, dev_groups)) < _MIN_RELATED_PAIRS:
+        # Too few pairs to vouch for a new gate. The old one stays, and all of them can test it.
+        threshold = _threshold(_of_related(ranker, groups + dev_groups), threshold)
+    else:
+        if groups:
+            _descend(ranker, groups, dev_groups or groups, steps, rng)
+        related = _of_related(ranker, dev_groups)
+        is_enough = len(related) >= _MIN_RELATED_PAIRS
+        threshold = _threshold(related, _MIN_THRESHOLD) if is_enough else None
+    model.configure(settle_threshold=threshold)
+    marked = [example for example in train if example.evidence]
+    _weigh_passage_signals(ranker, _groups(model, marked, _EVIDENCE_DOCUMENTS, rng))
 
 
 def _groups(
@@ -97,7 +111,7 @@ def _project_on_principal_axes(ranker: Ranker, groups: list[Group]) -> None:
 def _loss(ranker: Ranker, groups: Sequence[Group]) -> Tensor:
     gate_losses, evidence_losses = [], []
     for group in groups:
-        scores, _, unrelated = ranker(group.claims, group.document.passages)
+        scores, _, _, unrelated = ranker(group.claims, group.document.passages)
         gate_losses.append(
             F.binary_cross_entropy_with_logits(unrelated, group.unrelated, reduction="none")
         )
@@ -132,15 +146,50 @@ def _descend(
     ranker.requires_grad_(False).load_state_dict(best[1])
 
 
-def _threshold(ranker: Ranker, dev: list[Group]) -> float | None:
-    related = [
-        probability
-        for group in dev
-        for probability in ranker(group.claims, group.document.passages)
-        .unrelated[group.unrelated == 0]
-        .sigmoid()
-        .tolist()
+def _weigh_passage_signals(ranker: Ranker, groups: list[Group]) -> None:
+    """Fits the passage weights to every rationale at once. Rationales are few among the pairs, and
+    the signals much alike, so descent in batches stops well short."""
+    pairs = [
+        (signals.double().numpy(), marked.numpy())
+        for group in groups
+        for signals, marked in zip(
+            ranker(group.claims, group.document.passages).passage_signals.unbind(1),
+            group.evidence.T,
+            strict=True,
+        )
+        if marked.any()
     ]
-    if len(related) < _MIN_RELATED_PAIRS:
-        return None
-    return max(_MIN_THRESHOLD, float(np.quantile(related, 1 - _MAX_LOST_SHARE)))
+    if not pairs:
+        return
+    signals, marked = map(np.concatenate, zip(*pairs, strict=True))
+    lengths = np.array([len(each) for _, each in pairs])
+    starts, start = lengths.cumsum() - lengths, ranker.passage_weights.double().numpy()
+
+    def spread(scores: np.ndarray) -> tuple[float, np.ndarray]:
+        """The pairs' summed log-sum-exp, and its gradient."""
+        totals = np.logaddexp.reduceat(scores, starts)
+        return totals.sum(), np.exp(scores - totals.repeat(lengths)) @ signals
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        scores, away = signals @ weights, (weights - start) / _WEIGHT_SPREAD
+        (everything, push), (found, pull) = (
+            spread(scores),
+            spread(np.where(marked, scores, -np.inf)),
+        )
+        return everything - found + away @ away / 2, push - pull + away / _WEIGHT_SPREAD
+
+    best = minimize(loss, start, jac=True, method="L-BFGS-B").x
+    ranker.passage_weights.copy_(torch.from_numpy(best))
+
+
+def _of_related(ranker: Ranker, groups: list[Group]) -> np.ndarray:
+    """How sure the gate is, for each related pair, that it is unrelated."""
+    logits = [ranker(g.claims, g.document.passages).unrelated[g.unrelated == 0] for g in groups]
+    return torch.cat([torch.empty(0), *logits]).sigmoid().numpy()
+
+
+def _threshold(related: np.ndarray, least: float) -> float | None:
+    """Above all but the allowed share of related pairs, or None if that leaves no room below 1."""
+    highest = np.quantile(np.append(related, 0), 1 - _MAX_LOST_SHARE, method="higher")
+    threshold = max(least, float(highest) + _ROUNDING)
+    return threshold if threshold < 1 else None

@@ -167,7 +167,8 @@ class Matcher {
     vectors_.resize((end - first) * words_.width);
     summarize(passages_, first, end, document_, words_, vectors_.data(), direction_.data());
     cosines_.resize(round_up(document_.ids.size(), kTile) * kPanel);
-    nearest_.resize(2 * (end - first));
+    nearest_.resize(end - first);
+    close_.resize((end - first) * kPanel);
   }
 
   // Writes the passages' probabilities and the pair's signals, in the order of Ranker.forward.
@@ -175,16 +176,18 @@ class Matcher {
     const int64_t count = end_ - first_;
     float *largest = pair, *means = pair + 4;
     double sums[2] = {};
-    match(index, nearest_.data(), pair + 6);
+    const Nearest anywhere = match(index);
     claim_cosines(claims_, index, passages_, first_, end_, scores);
     std::fill_n(largest, 4, -INFINITY);
     for (int64_t i = 0; i < count; ++i) {
       const int64_t* tokens = passages_.offsets + first_ + i;
       const float bilinear = dot(claim.query.data(), &vectors_[i * words_.width], words_.width);
       const float signals[kPassageSignals] = {scores[i],
-                                              nearest_[2 * i],
-                                              nearest_[2 * i + 1],
+                                              nearest_[i].plain,
+                                              nearest_[i].close,
                                               bilinear,
+                                              std::sqrt(scores[i]),
+                                              nearest_[i].rare / anywhere.rare,
                                               std::log(float(tokens[1] - tokens[0])),
                                               1.0f / (i + 1)};
       for (int j = 0; j < 4; ++j) largest[j] = std::max(signals[j], largest[j]);
@@ -193,6 +196,8 @@ class Matcher {
     }
     softmax(scores, count);
     for (int j = 0; j < 2; ++j) means[j] = sums[j] / count;
+    pair[6] = anywhere.plain;
+    pair[7] = anywhere.close;
     pair[8] = dot(claim.direction.data(), direction_.data(), words_.raw_width);
     pair[9] = std::log(float(claims_.offsets[index + 1] - claims_.offsets[index])) / 4;
     pair[10] = std::log(float(document_.of_token.size())) / 8;
@@ -200,14 +205,19 @@ class Matcher {
   }
 
  private:
-  // The claim's weighted mean of its words' nearest cosines, and of their fourth powers: in each
-  // passage, and anywhere.
-  void match(int64_t claim, float* nearest, float* anywhere) {
+  // The claim's weighted mean of its words' nearest cosines, and of their fourth powers; and the
+  // sum of those powers with less weight on the words that many passages have.
+  struct Nearest {
+    float plain, close, rare;
+  };
+
+  // Fills nearest_, and returns the same for the whole document, where `rare` is the total weight.
+  Nearest match(int64_t claim) {
     const int64_t start = claims_.offsets[claim], end = claims_.offsets[claim + 1];
     float total = 0;
     for (int64_t token = start; token < end; ++token) total += claims_.weights[token];
-    std::fill_n(nearest, 2 * (end_ - first_), 0.0f);
-    anywhere[0] = anywhere[1] = 0;
+    std::fill(nearest_.begin(), nearest_.end(), Nearest{});
+    Nearest anywhere{};
     for (int64_t first = start; first < end; first += kPanel) {
       float shares[kPanel] = {};
       panel_.assign(words_.width * kPanel, 0);
@@ -217,15 +227,15 @@ class Matcher {
         for (int64_t k = 0; k < words_.width; ++k) panel_[k * kPanel + j] = vector[k];
       }
       compare(document_.ids, words_, panel_.data(), cosines_.data());
-      add_nearest(shares, nearest, anywhere);
+      add_nearest(shares, anywhere);
     }
+    return anywhere;
   }
 
-  static void add_powers(const float* best, const float* shares, float* sums) {
-    float fourth[kPanel];
+  static void add_powers(const float* best, const float* shares, float* fourth, Nearest& sums) {
     for (int j = 0; j < kPanel; ++j) fourth[j] = best[j] * best[j] * best[j] * best[j];
-    sums[0] += dot(best, shares, kPanel);
-    sums[1] += dot(fourth, shares, kPanel);
+    sums.plain += dot(best, shares, kPanel);
+    sums.close += dot(fourth, shares, kPanel);
   }
 
   static void raise(float* best, const float* cosines) {
@@ -233,26 +243,33 @@ class Matcher {
     for (int j = 0; j < kPanel; ++j) best[j] = best[j] > cosines[j] ? best[j] : cosines[j];
   }
 
-  void add_nearest(const float* shares, float* nearest, float* anywhere) const {
-    float overall[kPanel], best[kPanel];
+  void add_nearest(const float* shares, Nearest& anywhere) {
+    float overall[kPanel], best[kPanel], spread[kPanel] = {}, rare[kPanel];
     std::fill_n(overall, kPanel, -INFINITY);
     const int32_t* word = document_.of_token.data();
-    for (int64_t passage = first_; passage < end_; ++passage, nearest += 2) {
+    const int64_t* offsets = passages_.offsets + first_;
+    for (size_t i = 0; i < nearest_.size(); ++i) {
       std::fill_n(best, kPanel, -INFINITY);
-      for (int64_t n = passages_.offsets[passage + 1] - passages_.offsets[passage]; n > 0; --n) {
+      for (int64_t n = offsets[i + 1] - offsets[i]; n > 0; --n) {
         raise(best, cosines_.data() + *word++ * kPanel);
       }
-      add_powers(best, shares, nearest);
+      add_powers(best, shares, &close_[i * kPanel], nearest_[i]);
+      add_scaled(spread, &close_[i * kPanel], 1, kPanel);
       raise(overall, best);
     }
-    add_powers(overall, shares, anywhere);
+    add_powers(overall, shares, best, anywhere);
+    for (int j = 0; j < kPanel; ++j) anywhere.rare += rare[j] = shares[j] / (1 + spread[j]);
+    for (size_t i = 0; i < nearest_.size(); ++i) {
+      nearest_[i].rare += dot(&close_[i * kPanel], rare, kPanel);
+    }
   }
 
   const Texts &claims_, &passages_;
   const Words& words_;
   int64_t first_ = 0, end_ = 0;
   Vocabulary document_;
-  std::vector<float> direction_, vectors_, panel_, cosines_, nearest_;
+  std::vector<float> direction_, vectors_, panel_, cosines_, close_;
+  std::vector<Nearest> nearest_;
 };
 
 }  // namespace

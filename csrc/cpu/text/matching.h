@@ -28,7 +28,7 @@ struct Words {
   int64_t width, raw_width;
 };
 
-constexpr int kPassageSignals = 6, kPairSignals = 11;
+constexpr int kPassageSignals = 8, kPairSignals = 11;
 
 // The rest of Ranker's parameters. The gate is Linear, GELU, Linear.
 struct Scorer {
