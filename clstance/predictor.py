@@ -66,6 +66,11 @@ class Predictor(ABC, Generic[ResultT]):
         """How many items and texts have been found in the caches."""
         return self._results.hits + self.model.cache.hits
 
+    @property
+    def crosses_in_blocks(self) -> bool:
+        """Whether it has a `cross` that is far faster than predicting each pair."""
+        return False
+
     def predict(self, items: Iterable[Any], max_evidence: int = 3) -> list[ResultT]:
         """One result for each item, in order."""
         items = list(items)
@@ -98,8 +103,7 @@ class Predictor(ABC, Generic[ResultT]):
 
     def prepare(self, items: Sequence[Any], max_evidence: int = 3) -> list[Job[ResultT]]:
         """Checks, tokenizes and ranks on the CPU. Any thread may call it."""
-        if max_evidence < 0:
-            raise InputError(f"max_evidence must be 0 or more, not {max_evidence}")
+        check_evidence(max_evidence)
         jobs = [self._checked(item, max_evidence) for item in items]
         self._featurize([job for job in jobs if job.result is None])
         return jobs
@@ -198,6 +202,11 @@ class Predictor(ABC, Generic[ResultT]):
 
     @abstractmethod
     def _copy(self, result: ResultT) -> ResultT: ...
+
+
+def check_evidence(max_evidence: int) -> None:
+    if max_evidence < 0:
+        raise InputError(f"max_evidence must be 0 or more, not {max_evidence}")
 
 
 def _characters(item: Any) -> int:

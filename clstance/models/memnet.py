@@ -92,14 +92,12 @@ class Memnet(StanceModel[MemnetConfig, MemnetFeatures]):
 
     def represent_all(
         self, claims: Weighted, of_claims: Memory, passages: Weighted, of_documents: Memory
-    ) -> Tensor:
-        """The representation of the first claim with each document, then of the second..."""
+    ) -> tuple[Tensor, Tensor]:
+        """`read` for the first claim with each document, then for the second..."""
         tfidf = cosines(claims, passages, self.device).T.flatten()
         documents = len(of_documents.offsets) - 1
         pairs = torch.arange(len(claims.tokens) * documents, device=self.device)
-        return self.respond(of_claims, of_documents, tfidf, pairs // documents, pairs % documents)[
-            0
-        ]
+        return self.respond(of_claims, of_documents, tfidf, pairs // documents, pairs % documents)
 
     def remember(self, groups: Sequence[Weighted], encoder: WordEncoder) -> Memory:
         """`encode`, skipping the claims or documents that the cache has."""

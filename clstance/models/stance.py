@@ -3,10 +3,10 @@
 import sys
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, compress, pairwise
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -41,6 +41,7 @@ class Document:
         return self.passages.nbytes + _SPAN_BYTES * len(self.spans)
 
 
+Side = Literal["claim", "document"]
 Group = tuple[Sequence[Weighted], Document]
 
 
@@ -98,8 +99,8 @@ class StanceModel(Model[ConfigT, FeaturesT]):
         ]
 
     def featurize(self, items: Sequence[Pair]) -> list[FeaturesT | InputError]:
-        claims = self._recall("claim", [claim for claim, _ in items], self.prepare_claims)
-        documents = self._recall("document", [text for _, text in items], self.prepare_documents)
+        claims = self.recall("claim", [claim for claim, _ in items])
+        documents = self.recall("document", [text for _, text in items])
         claims_of: dict[str, dict[str, Weighted]] = defaultdict(dict)
         results: dict[tuple[str, str], FeaturesT | InputError] = {}
         for claim, text in items:
@@ -116,13 +117,13 @@ class StanceModel(Model[ConfigT, FeaturesT]):
             results.update(zip(pairs, matched, strict=True))
         return [results[claim, document] for claim, document in items]
 
-    def _recall(
-        self, kind: str, texts: list[str], prepare: Callable[[list[str]], list[Any]]
-    ) -> dict[str, Any]:
+    def recall(self, kind: Side, texts: Iterable[str]) -> dict[str, Any]:
         """Each distinct text, prepared now or by an earlier call."""
+        prepare = self.prepare_claims if kind == "claim" else self.prepare_documents
         prepared = {text: self.cache.get((kind, text)) for text in dict.fromkeys(texts)}
         if new := [text for text, found in prepared.items() if found is None]:
-            for text, each in zip(new, prepare(new), strict=True):
+            made: Sequence[Weighted | Document | InputError] = prepare(new)
+            for text, each in zip(new, made, strict=True):
                 prepared[text] = each
                 if not isinstance(each, InputError):
                     self.cache.put((kind, text), each, sys.getsizeof(text) + each.nbytes)

@@ -11,7 +11,7 @@ from clstance.items import Evidence, Pair, StanceResult
 from clstance.labels import UNRELATED
 from clstance.models.memnet import Memnet
 from clstance.models.stance import StanceModel
-from clstance.predictor import NOT_FINITE, Job, Predictor
+from clstance.predictor import NOT_FINITE, Job, Predictor, check_evidence
 from clstance.predictors.blocks import Block, Cells, blocks, single_pairs
 
 CLOSE_LOG_ODDS = 0.2  # twice the typical error that int8 makes in the built-in model
@@ -32,9 +32,10 @@ class StancePredictor(Predictor[StanceResult]):
 
         The order is not promised. `documents` is read a little at a time.
         """
-        for part in self._parts(claims, documents, by_blocks=max_evidence == 0):
+        check_evidence(max_evidence)
+        for part in self._parts(claims, documents):
             if isinstance(part, Block):
-                yield from self._unpack(part)
+                yield from self._unpack(part, max_evidence)
             else:
                 yield from self._pair_by_pair(part, max_evidence)
 
@@ -45,7 +46,7 @@ class StancePredictor(Predictor[StanceResult]):
         """
         claims, documents = list(claims), list(documents)
         table = np.full((len(claims), len(documents), len(self.labels)), np.nan, np.float32)
-        for part in self._parts(claims, documents, by_blocks=True):
+        for part in self._parts(claims, documents):
             if isinstance(part, Block):
                 table[np.ix_(part.claims, part.documents)] = part.probabilities
                 continue
@@ -54,10 +55,12 @@ class StancePredictor(Predictor[StanceResult]):
                     table[claim, document] = list(result.probabilities.values())
         return table
 
-    def _parts(
-        self, claims: Iterable[str], documents: Iterable[str], by_blocks: bool
-    ) -> Iterable[Block | Cells]:
-        if by_blocks and isinstance(self.model, Memnet):
+    @property
+    def crosses_in_blocks(self) -> bool:
+        return isinstance(self.model, Memnet)
+
+    def _parts(self, claims: Iterable[str], documents: Iterable[str]) -> Iterable[Block | Cells]:
+        if isinstance(self.model, Memnet):
             return blocks(self.model, list(claims), documents, self.limits)
         return [single_pairs(list(enumerate(claims)), enumerate(documents))]
 
@@ -67,16 +70,24 @@ class StancePredictor(Predictor[StanceResult]):
         for (claim, document, _), result in zip(indexed, results, strict=True):
             yield claim, document, result
 
-    def _unpack(self, block: Block) -> Crossed:
+    def _unpack(self, block: Block, max_evidence: int) -> Crossed:
+        """Making the results takes far longer than scoring them, so it is done column by column."""
         weights = [self.model.config.decision_weights.get(label, 1) for label in self.labels]
         stances = np.array(self.labels, object)[(block.probabilities * weights).argmax(2)]
-        for claim, rows, names in zip(block.claims, block.probabilities, stances, strict=True):
-            probabilities = map(dict, map(zip, repeat(self.labels), rows.tolist()))
-            no_evidence: Iterator[list[Evidence]] = map(list, repeat(()))
-            results = list(map(StanceResult, names, probabilities, no_evidence, block.truncated))
-            for failed in np.flatnonzero(~np.isfinite(rows.sum(1))):
-                results[failed] = StanceResult(error=NOT_FINITE)
-            yield from zip(repeat(claim), block.documents, results)
+        failed, blank = np.isnan(block.probabilities).any(2), dict.fromkeys(self.labels, 0.0)
+        for place, evidence in enumerate(_block_evidence(block, max_evidence)):
+            probabilities = list(map(dict.copy, repeat(blank, len(block.claims))))
+            columns = block.probabilities[:, place].T.tolist()
+            for label, column in zip(self.labels, columns, strict=True):
+                for each, probability in zip(probabilities, column, strict=True):
+                    each[label] = probability
+            truncated = repeat(block.prepared[place].truncated)
+            results = map(
+                StanceResult, stances[:, place].tolist(), probabilities, evidence, truncated
+            )
+            if failed[:, place].any():
+                results = map(_unless_failed, results, failed[:, place])
+            yield from zip(block.claims, repeat(block.documents[place]), results)
 
     def _without_model(self, job: Job[StanceResult]) -> StanceResult | None:
         unrelated = job.features.settled
@@ -119,6 +130,29 @@ class StancePredictor(Predictor[StanceResult]):
 def _evidence(job: Job[StanceResult], scores: np.ndarray) -> list[Evidence]:
     if not job.max_evidence:
         return []
-    best = (-scores).argsort(kind="stable")[: job.max_evidence].tolist()
+    best = _best(scores, job.max_evidence).tolist()
     spans = ((index, *job.features.document.spans[index]) for index in best)
     return [Evidence(job.item.document[a:b], float(scores[index]), a, b) for index, a, b in spans]
+
+
+def _block_evidence(block: Block, max_evidence: int) -> Iterator[Iterator[list[Evidence]]]:
+    """For each document of the block, each claim's evidence."""
+    if not max_evidence:
+        yield from repeat(map(list, repeat(())), len(block.documents))
+        return
+    ends = np.cumsum([len(document.spans) for document in block.prepared])
+    by_document = np.split(block.scores.float().cpu().numpy(), ends[:-1], axis=1)
+    for text, document, scores in zip(block.texts, block.prepared, by_document, strict=True):
+        best = _best(scores, max_evidence)
+        starts, stops = np.array(document.spans)[best].transpose(2, 0, 1).tolist()
+        quotes = np.array([text[start:end] for start, end in document.spans], object)[best]
+        fields = quotes.tolist(), np.take_along_axis(scores, best, 1).tolist(), starts, stops
+        yield map(list, map(map, repeat(Evidence), *fields))
+
+
+def _best(scores: np.ndarray, count: int) -> np.ndarray:
+    return (-scores).argsort(kind="stable")[..., :count]
+
+
+def _unless_failed(result: StanceResult, failed: bool) -> StanceResult:
+    return StanceResult(error=NOT_FINITE) if failed else result

@@ -8,7 +8,8 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from clstance.items import FramingResult, ItemError, StanceResult
 from clstance_server import metrics
@@ -18,6 +19,7 @@ from clstance_server.work import Piece
 
 if TYPE_CHECKING:
     from clstance.predictor import Predictor
+    from clstance.predictors import StancePredictor
 
 # Small pieces from many calls are prepared together, up to about a millisecond's worth.
 PREPARE_BYTES = 1 << 16
@@ -52,6 +54,29 @@ class Replica:
         self._lock = threading.Lock()
 
     def submit(self, piece: Piece, max_evidence: int) -> None:
+        if piece.columns:
+            self.device.put(_Tables(self, max_evidence), [(piece, 0, piece.cost.tokens)])
+        else:
+            self._submit_items(piece, max_evidence)
+
+    def cross(self, piece: Piece, max_evidence: int) -> None:
+        """Answers a table as one block, on a thread of the device."""
+        started, pairs, width = time.monotonic(), piece.items, piece.columns
+        claims, documents = [pair[0] for pair in pairs[::width]], [p[1] for p in pairs[:width]]
+        results: list[Any] = [None] * len(pairs)
+        predictor = cast("StancePredictor", self.predictor)
+        try:
+            for claim, document, result in predictor.cross(claims, documents, max_evidence):
+                results[claim * width + document] = result
+        except Exception as error:
+            log_exception("batch_failed", f"A table of {len(pairs)} failed", error)
+            self._submit_items(piece, max_evidence)  # which finds the pairs at fault
+        else:
+            piece.results = results
+            self._deliver([piece])
+        metrics.RUN_SECONDS.observe(time.monotonic() - started)
+
+    def _submit_items(self, piece: Piece, max_evidence: int) -> None:
         long = piece.cost.bytes > LONG_ITEM_BYTES * len(piece.items)
         stage = self._stages.prepare_long if long else self._stages.prepare
         stage.put(_Preparation(self, max_evidence), [(piece, 0, piece.cost.bytes)])
@@ -108,7 +133,8 @@ class Replica:
         return (StanceResult if self.predictor.task == "stance" else FramingResult)(error=_FAILED)
 
 
-class _Preparation(NamedTuple):
+@dataclass(frozen=True)
+class _Preparation:
     """The lane of pieces that one `prepare` call can take together."""
 
     replica: Replica
@@ -117,6 +143,19 @@ class _Preparation(NamedTuple):
 
     def process(self, batch: list[Entry]) -> None:
         self.replica.prepare([entry.piece for entry in batch], self.max_evidence)
+
+
+@dataclass(frozen=True)
+class _Tables:
+    """The lane of tables, each of which is a batch by itself."""
+
+    replica: Replica
+    max_evidence: int
+    budget: int = 0
+
+    def process(self, batch: list[Entry]) -> None:
+        for entry in batch:
+            self.replica.cross(entry.piece, self.max_evidence)
 
 
 def _finish(pieces: list[Piece]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
@@ -18,6 +19,8 @@ from clstance_server.work import PIECE_ITEMS, Call, Piece, cut
 
 # Preparing a tile matches each claim against each document, so long documents get fewer claims.
 TILE_BYTES = 4 * wire.MIB
+# A memory network scores a tile as one block, and gets through this many times as much in a batch.
+BLOCK_SCALE = 8
 
 
 class Part(NamedTuple):
@@ -26,6 +29,7 @@ class Part(NamedTuple):
     items: list[Any]
     cost: Cost
     encode: Callable[[list[Any]], list[bytes]]
+    columns: int = 0
 
 
 @dataclass
@@ -84,19 +88,25 @@ def _tiles(
     model: Served, claims: list[str], documents: list[str], max_evidence: int
 ) -> Iterator[Request]:
     # Each distinct text of a tile is prepared once, so a tile is a few documents by many claims.
-    claim_costs = [Cost.of([claim]) for claim in claims]
-    for columns, document_cost in cut((Cost.of([text]) for text in documents), model.batch_tokens):
-        width = columns.stop - columns.start
-        height = max(1, min(PIECE_ITEMS // width, TILE_BYTES // document_cost.bytes))
-        for top in range(0, len(claims), height):
-            rows = range(top, min(top + height, len(claims)))
-            cells = [(row, column) for row in rows for column in range(columns.start, columns.stop)]
+    as_block = model.replicas[0].predictor.crosses_in_blocks
+    scale = BLOCK_SCALE if as_block else 1
+    most_tokens, claim_costs = scale * model.batch_tokens, [Cost.of([claim]) for claim in claims]
+    for span, of_documents in cut((Cost.of([text]) for text in documents), most_tokens):
+        columns = range(len(documents))[span]
+        height = max(1, min(scale * PIECE_ITEMS // len(columns), TILE_BYTES // of_documents.bytes))
+        for span, of_claims in cut(claim_costs, most_tokens, height):
+            rows = range(len(claims))[span]
+            cells = list(product(rows, columns))
             pairs = [Pair(claims[row], documents[column]) for row, column in cells]
-            # Any pair's evidence may be a whole document, and any pair may have to be read.
-            size = document_cost.bytes * len(rows) + sum(claim_costs[row].bytes for row in rows)
-            cost = Cost(size, document_cost.tokens * len(rows))
+            # Any pair's evidence may be a whole document.
+            size = of_documents.bytes * len(rows) + of_claims.bytes
             encode = partial(responses.encode_cross, model.name, cells)
-            yield Request(model, max_evidence, [Part(pairs, cost, encode)])
+            if as_block:
+                tokens = of_documents.tokens + of_claims.tokens
+                part = Part(pairs, Cost(size, tokens), encode, len(columns))
+            else:  # Any pair may have to be read.
+                part = Part(pairs, Cost(size, of_documents.tokens * len(rows)), encode)
+            yield Request(model, max_evidence, [part])
 
 
 def _check_count(name: str, count: int, most: int) -> None:

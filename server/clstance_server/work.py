@@ -39,11 +39,18 @@ class Piece:
     """
 
     def __init__(
-        self, call: Call, items: list[Any], cost: Cost, encode: Callable[[list[Any]], list[bytes]]
+        self,
+        call: Call,
+        items: list[Any],
+        cost: Cost,
+        encode: Callable[[list[Any]], list[bytes]],
+        columns: int = 0,
     ) -> None:
+        """With `columns`, the items are a table: each claim in turn, with that many documents."""
         self.call = call
         self.items = items
         self.cost = cost
+        self.columns = columns
         self.jobs: list[Any] = []
         self.results: list[Any] = []
         self.unfinished = 0
@@ -70,12 +77,14 @@ class Piece:
         self.items, self.jobs, self._encode = [], [], None
 
 
-def cut(costs: Iterable[Cost], most_tokens: int) -> Iterator[tuple[slice, Cost]]:
+def cut(
+    costs: Iterable[Cost], most_tokens: int, most_items: int = PIECE_ITEMS
+) -> Iterator[tuple[slice, Cost]]:
     """Groups consecutive items into pieces. An item larger than any piece gets its own."""
     start = end = size = tokens = 0
     for cost in costs:
         full = size + cost.bytes > PIECE_BYTES or tokens + cost.tokens > most_tokens
-        if end > start and (full or end - start == PIECE_ITEMS):
+        if end > start and (full or end - start == most_items):
             yield slice(start, end), Cost(size, tokens)
             start, size, tokens = end, 0, 0
         end += 1

@@ -100,21 +100,33 @@ def test_the_compiled_ranker_equals_the_one_that_is_trained(tiny_encoder, monkey
         assert found.truncated == expected.truncated
 
 
-@pytest.mark.parametrize("kind", ["reader", "memnet"])
-def test_crossing_equals_predicting_each_pair(tiny_encoder, kind, monkeypatch):
+@pytest.mark.parametrize(("kind", "most"), [("reader", 2), ("memnet", 0), ("memnet", 3)])
+def test_crossing_equals_predicting_each_pair(tiny_encoder, kind, most, monkeypatch):
     monkeypatch.setattr(blocks, "_BLOCK_CLAIMS", 2)
     settings = {"max_passages": 9} if kind == "memnet" else {}
     model = tiny_model(kind, tiny_encoder, decision_weights={"discuss": 1.5}, **settings)
     claims, documents = [*CLAIMS[:2], "", *CLAIMS[2:], "\u200b"], [None, *DOCUMENTS, "\u200b"]
-    expected = predictor_for(model).predict([(c, d) for c in claims for d in documents], 0)
-    crossed = sorted(predictor_for(model).cross(iter(claims), iter(documents)), key=lambda x: x[:2])
+    expected = predictor_for(model).predict([(c, d) for c in claims for d in documents], most)
+    crossed = predictor_for(model).cross(iter(claims), iter(documents), most)
+    crossed = sorted(crossed, key=lambda row: row[:2])
     grid = predictor_for(model).cross_table(claims, documents)
     for (claim, document, found), result in zip(crossed, expected, strict=True):
         assert (found.stance, found.truncated) == (result.stance, result.truncated)
         assert found.error == result.error
         assert found.probabilities == pytest.approx(result.probabilities, abs=2e-3)
+        assert found.evidence == [
+            each._replace(score=pytest.approx(each.score, rel=2e-3, abs=1e-6))
+            for each in result.evidence
+        ]
         row = list(result.probabilities.values()) or np.nan
         np.testing.assert_allclose(grid[claim, document], row, atol=2e-3)
+
+
+def test_a_block_that_is_not_finite_gives_errors(tiny_encoder):
+    model = tiny_model("memnet", tiny_encoder)
+    model.classifier.bias.data[0] = torch.nan
+    results = [result for *_, result in predictor_for(model).cross(CLAIMS, DOCUMENTS, 1)]
+    assert {(r.error.code, r.stance, len(r.evidence)) for r in results} == {("INTERNAL", "", 0)}
 
 
 @pytest.mark.parametrize(("claims", "documents"), [([], DOCUMENTS), (CLAIMS, []), ([""], [""])])

@@ -22,6 +22,7 @@ def launch(folder, arguments, environment):
         kind._answer = _faulty_answer(kind._answer, folder)
         kind.prepare = _faulty_prepare(kind.prepare)
         kind.warm_up = _faulty_warm_up(kind.warm_up, folder)
+    StancePredictor.cross = _faulty_cross(StancePredictor.cross)
     sys.argv = ["clstance", "serve", *arguments]
     main()
 
@@ -63,6 +64,15 @@ def _faulty_prepare(prepare):
         if any(item[0].startswith("GARBLE ") for item in items):
             raise ValueError(f"cannot tokenize {items}")
         return prepare(self, items, max_evidence)
+
+    return faulty
+
+
+def _faulty_cross(cross):
+    def faulty(self, claims, *arguments):
+        if any(claim.startswith("POISON ") for claim in claims):
+            raise RuntimeError(f"cannot digest {claims}")
+        return cross(self, claims, *arguments)
 
     return faulty
 

@@ -10,6 +10,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+import clstance
 from clstance.labels import FRAMES, STANCES
 from clstance.v1 import inference_pb2 as pb
 from clstance.wire import MIB, SERVICE
@@ -135,16 +136,19 @@ def test_callers_with_the_same_ids_get_their_own_results(server, reader):
         )
 
 
-def test_cross_answers_every_pair_once(server, reader):
-    claims = [f"{number} {CLAIM}" for number in range(90)] + [""]
+@pytest.mark.parametrize(("kind", "count"), [("reader", 90), ("memnet", 700)])
+def test_cross_answers_every_pair_once(server, request, kind, count):
+    local_model = clstance.load(request.getfixturevalue(f"{kind}_folder"), "cpu", "float32")
+    claims = [f"{number} {CLAIM}" for number in range(count)] + [""]
     documents = [DOCUMENT, "The tax closed.", "Water."]
-    request = pb.CrossStanceRequest(claims=claims, documents=documents)
+    request = pb.CrossStanceRequest(claims=claims, documents=documents, model=kind, max_evidence=1)
     pairs = [pair for response in server.stub.CrossStance(request) for pair in response.results]
     results = {(pair.claim_index, pair.document_index): pair.result for pair in pairs}
-    assert len(pairs) == len(results) == 91 * 3
-    for claim, document, local in reader.cross(claims, documents):
+    assert len(pairs) == len(results) == (count + 1) * 3
+    for claim, document, local in local_model.cross(claims, documents, 1):
         assert dict(results[claim, document].probabilities) == close_to(local)
-        assert results[claim, document].HasField("error") == (claim == 90)
+        assert results[claim, document].HasField("error") == (claim == count)
+        assert [e.text for e in results[claim, document].evidence] == [e[0] for e in local.evidence]
     assert not list(server.stub.CrossStance(pb.CrossStanceRequest(claims=claims)))
 
 
