@@ -38,8 +38,15 @@ class _Formatter(logging.Formatter):
         return json.dumps({"time": time, "level": level, "message": record.getMessage(), **fields})
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """gRPC reports an error when a reply fails before it has heard that the caller is gone."""
+    kind = record.exc_info[0] if record.exc_info else None
+    return not (record.name.startswith("grpc.") and kind and kind.__name__ == "ExecuteBatchError")
+
+
 def configure_logs() -> None:
     handler = logging.StreamHandler()
+    handler.addFilter(_is_news)
     handler.setFormatter(_Formatter())
     logging.basicConfig(handlers=[handler], force=True)
     logging.captureWarnings(True)

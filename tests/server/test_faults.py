@@ -1,8 +1,13 @@
 """Models that fail, and what callers, probes and logs then see."""
 
+import json
+import subprocess
+import sys
+
 import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
+from clstance.v1 import inference_pb2 as pb
 from tests.server.harness import CLAIM, fails_with, stance_request
 
 
@@ -21,8 +26,30 @@ def test_an_item_that_breaks_the_model_fails_alone(server, fault):
     assert server.health() == "SERVING"
 
 
+def test_a_claim_that_breaks_a_table_fails_alone(server):
+    claims, documents = [CLAIM, "POISON swordfish"], ["The tax.", "Water."]
+    request = pb.CrossStanceRequest(claims=claims, documents=documents, model="memnet")
+    pairs = [pair for response in server.stub.CrossStance(request) for pair in response.results]
+    codes = sorted((pair.claim_index, pair.result.error.code) for pair in pairs)
+    assert codes == [(0, ""), (0, ""), (1, "INTERNAL"), (1, "INTERNAL")]
+    assert "swordfish" not in server.log
+
+
+def test_a_reply_to_a_caller_who_has_gone_is_not_logged_as_an_error():
+    script = """
+import logging
+from grpc._cython.cygrpc import ExecuteBatchError
+from clstance_server.logs import configure_logs
+configure_logs()
+for error in ExecuteBatchError(), KeyError():
+    logging.getLogger("grpc._cython.cygrpc").error("failed", exc_info=error)
+"""
+    log = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stderr
+    assert [json.loads(line)["exception"] for line in log.splitlines()] == ["KeyError"]
+
+
 def test_logs_and_metrics_say_what_happened_without_users_text(server):
-    errors = server.metric("clstance_item_errors_total", model="reader", code="INTERNAL")
+    errors = server.metric("clstance_item_errors_total", code="INTERNAL")
     truncations = server.metric("clstance_truncations_total", model="reader")
     request = stance_request("POISON swordfish", "swordfish " * 100, document="swordfish")
     request.items[0].id = "swordfish"
