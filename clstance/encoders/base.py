@@ -58,6 +58,11 @@ class Encoder(nn.Module, ABC):
         choose it.
         """
 
+    def hold_layers(self, count: int) -> None:
+        """Trains only the layers above the first `count`; 0 trains everything again."""
+        if count:
+            raise InputError("frozen_layers needs an encoder of the BERT or XLM-R families")
+
     def warm_up(self) -> None:
         """Get ready for other small batches than the one just run."""
 

@@ -1,13 +1,15 @@
 """The BERT and RoBERTa (XLM-R) families, computed on packed tokens with no padding."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, embedding
+from torch.nn.utils import parametrize
 
+from clstance.cache import Cache
 from clstance.encoders import graphs, integer
 from clstance.encoders.attention import Spans, attend, has_flash
 from clstance.encoders.base import (
@@ -23,6 +25,8 @@ from clstance.errors import InputError
 from clstance.text.ragged import Ragged
 from clstance.text.tokenizer import Controls
 from clstance_ext.encoder import add_layer_norm, linear_gelu, span_means
+
+_HELD_BYTES = 2 << 30  # of held layers' outputs: over 5,000 rows of 256 tokens in a MiniLM
 
 LAYER_NAMES = {
     "attention_out": "attention.output.dense",
@@ -112,6 +116,7 @@ class BertEncoder(Encoder):
         self.shape = shape
         self._integer_passes: dict[int, integer.IntegerPass] = {}
         self._graphs: graphs.Graphs | None = None
+        self._held, self._held_outputs = 0, Cache(0)
         self.register_buffer("words", words, persistent=False)
         self.position_table = nn.Parameter(positions.float())
         self.segment_table = nn.Parameter(segments.float())
@@ -134,6 +139,22 @@ class BertEncoder(Encoder):
         """The weight and bias of each part of each layer, in the order of their use."""
         kinds = "weight", "bias"
         return [[getattr(p, k) for p in layer.children() for k in kinds] for layer in self.layers]
+
+    def hold_layers(self, count: int) -> None:
+        # They keep `requires_grad`, which is what marks a weight as one to save.
+        if count >= self.shape.layers:
+            raise InputError(
+                f"frozen_layers is {count}, which leaves none of the encoder's "
+                f"{self.shape.layers} layers to train"
+            )
+        self._held, self._held_outputs = count, Cache(_HELD_BYTES if count else 0)
+        self.train(self.training)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self._held:
+            self.layers[: self._held].eval()
+        return self
 
     def freeze(self, precision: str, tolerates_int8: bool = False) -> None:
         self.eval().requires_grad_(False)
@@ -165,21 +186,51 @@ class BertEncoder(Encoder):
             self._graphs.record_small_sizes()
 
     def _encode(self, tokens: Ragged, pooling: Pooling) -> Tensor:
-        segments = self.segments(tokens)
         if self._integer_passes:
             bits = integer.BITS[self.precision][ROUGH.get()]
-            return self._integer_passes[bits](tokens, segments, pooling)
-        if self._graphs and len(segments) <= graphs.MOST_TOKENS:
-            return self._graphs(tokens, segments, pooling)
-        columns = (tokens.values, segments, tokens.offsets)
+            return self._integer_passes[bits](tokens, self.segments(tokens), pooling)
+        if self._graphs and len(tokens.values) <= graphs.MOST_TOKENS:
+            return self._graphs(tokens, self.segments(tokens), pooling)
+        if not self._held:
+            return self._pool(*self._on_device(tokens), pooling)
+        ids, segment_ids, spans = self._on_device(tokens)
+        with torch.no_grad(), parametrize.cached():
+            on_cpu = self.device.type == "cpu"
+            hidden = (
+                self._recall_held(tokens) if on_cpu else self._run_held(ids, segment_ids, spans)
+            )
+        return self._finish(hidden, spans, pooling)
+
+    def _on_device(self, tokens: Ragged) -> tuple[Tensor, Tensor, Spans]:
+        columns = (tokens.values, self.segments(tokens), tokens.offsets)
         packed = to_device(np.concatenate(columns, dtype=np.int32), self.device)
         ids, segment_ids, offsets = packed.split(list(map(len, columns)))
         lengths = tokens.lengths.tolist()
-        return self._pool(ids, segment_ids, Spans(offsets, max(lengths), lengths), pooling)
+        return ids, segment_ids, Spans(offsets, max(lengths), lengths)
+
+    def _recall_held(self, tokens: Ragged) -> Tensor:
+        """Each row runs once, and alone, so that its rounding does not depend on when."""
+        outputs = []
+        for index in range(len(tokens)):
+            key = tokens[index].tobytes()
+            if (output := self._held_outputs.get(key)) is None:
+                output = self._run_held(*self._on_device(tokens.rows(index, index + 1)))
+                self._held_outputs.put(key, output, output.nbytes)
+            outputs.append(output)
+        return torch.cat(outputs)
+
+    def _run_held(self, ids: Tensor, segments: Tensor, spans: Spans) -> Tensor:
+        hidden = self._embed(ids, segments, spans.offsets)
+        for layer in self.layers[: self._held]:
+            hidden = layer(hidden, spans, False)
+        return hidden
 
     def _pool(self, ids: Tensor, segments: Tensor, spans: Spans, pooling: Pooling) -> Tensor:
         hidden = self._embed(ids, segments, spans.offsets)
-        for layer in self.layers:
+        return self._finish(dropout(hidden, self.shape.dropout, self.training), spans, pooling)
+
+    def _finish(self, hidden: Tensor, spans: Spans, pooling: Pooling) -> Tensor:
+        for layer in self.layers[self._held :]:
             hidden = layer(hidden, spans, pooling == "first" and layer is self.layers[-1])
         return hidden.float() if pooling == "first" else span_means(hidden, spans.offsets)
 
@@ -188,8 +239,7 @@ class BertEncoder(Encoder):
         starts = offsets.index_select(0, torch.bucketize(places, offsets[1:], right=True))
         positions = (places - starts).clamp(max=self.max_tokens - 1)  # only padding is clamped
         hidden = embedding(positions, self.position_table) + embedding(segments, self.segment_table)
-        hidden = add_layer_norm(hidden, embedding(ids, self.words).to(hidden.dtype), self.norm)
-        return dropout(hidden, self.shape.dropout, self.training)
+        return add_layer_norm(hidden, embedding(ids, self.words).to(hidden.dtype), self.norm)
 
 
 def _assign(module: nn.Module, weights: dict[str, Tensor], *names: str) -> None:

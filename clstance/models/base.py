@@ -107,6 +107,13 @@ class Model(nn.Module, ABC, Generic[ConfigT, FeaturesT]):
             lora.merge_adapters(self.encoder)
         self.configure(lora_rank=rank)
 
+    def hold_layers(self, count: int) -> None:
+        """Leaves the encoder's first `count` layers as they are in training."""
+        if self.has_encoder:
+            self.encoder.hold_layers(count)
+        elif count:
+            raise InputError("frozen_layers is for transformers, and a memory network has none")
+
     def learnt_state(self) -> dict[str, Tensor]:
         """The weights that the public encoder does not already have."""
         state = self.state_dict(keep_vars=True)

@@ -11,6 +11,7 @@ from clstance.labels import FRAMES, STANCES
 from clstance_training.calibration import calibrate
 from clstance_training.evaluation import evaluate
 from clstance_training.examples import Example
+from clstance_training.metrics import headline
 
 
 def stance_scores(gold, given, groups=None, **options):
@@ -91,6 +92,24 @@ def test_calibration_undoes_overconfidence_and_a_shifted_prior():
     calibrated = softmax(logits / settings["temperature"] + settings["offsets"], axis=1)
     assert np.abs(calibrated - softmax(true, axis=1)).mean() < 0.01
     assert settings["decision_weights"]["disagree"] > settings["decision_weights"]["unrelated"]
+
+
+def test_decision_weights_from_a_small_dev_set_are_nearly_the_best():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(size=(24_000, 4)) + np.array([0, -2, 0, 2])
+    gold = np.eye(4, dtype=bool)[(logits + rng.gumbel(size=logits.shape)).argmax(1)]
+    examples = [Example(Pair("c", "d"), (STANCES[label],)) for label in gold.argmax(1)]
+
+    def merit(rows):
+        size = len(examples[rows])
+        rule = calibrate("stance", logits[rows], examples[rows], STANCES, 0, np.zeros(size, bool))
+        shift = np.log([*rule.settings["decision_weights"].values()]) + rule.settings["offsets"]
+        decided = np.eye(4, dtype=bool)[(logits / rule.settings["temperature"] + shift).argmax(1)]
+        scores = headline("stance", gold, decided, STANCES)
+        return (scores["macro_f1"] + scores["weighted_accuracy"]) / 2
+
+    small = [merit(slice(start, start + 300)) for start in range(0, 3000, 300)]
+    assert merit(slice(0, 8000)) - np.mean(small) < 0.005
 
 
 def test_only_a_language_with_enough_articles_gets_its_own_threshold():

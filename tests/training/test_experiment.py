@@ -22,6 +22,8 @@ def test_every_regime_and_ablation_runs_on_the_examples(path, reader_folder, tmp
     for own in recipe.variants.values():
         if "pretrain_steps" in own:
             own["pretrain_steps"] = 1
+        if "frozen_layers" in own:
+            own["frozen_layers"] = 1
         if "init" in own:
             own["init"] = str(reader_folder)
     model = {"encoder": str(reader_folder / "encoder"), **SETTINGS[kind][1]}

@@ -14,6 +14,7 @@ from clstance_training.evaluation import evaluate
 from clstance_training.recipe import Recipe
 from clstance_training.run import fingerprint, train
 from clstance_training.splits import Sets
+from clstance_training.starting import starting_model
 from clstance_training.stepper import Stepper
 from clstance_training.workspace import Workspace
 from tests.training.small import KINDS, QUICK, same_weights
@@ -54,6 +55,7 @@ def test_each_kind_learns_and_its_folder_gives_the_reported_score(recipe, sets_o
     ("kind", "changes", "count", "resumed"),
     [
         ("reader", {}, 3, [2, 3, 4, 5]),
+        ("reader", {"frozen_layers": 1, "share_classifier": False}, 3, [2, 3, 4, 5]),
         ("framing", {"chunk_tokens": 100}, 5, [4, 5]),
         (
             "memnet",
@@ -82,6 +84,44 @@ def test_an_interrupted_run_resumes_to_the_same_model(
             run.summary["history"]["training"][part] == whole.summary["history"]["training"][part]
         )
     assert not (tmp_path / "unfinished").exists()
+
+
+@pytest.mark.parametrize("lora_rank", [0, 4])
+def test_frozen_layers_stay_as_they_were_and_are_saved(recipe, english, tmp_path, lora_rank):
+    first, second = tmp_path / "first", tmp_path / "second"
+    train(recipe("reader", model={"lora_rank": lora_rank}, dev_share=0), english, output=first)
+    train(Recipe(init=str(first), frozen_layers=1, dev_share=0, **QUICK), english, output=second)
+    before, after = (read_model(folder).encoder.state_dict() for folder in (first, second))
+    changed = [name for name in before if not torch.equal(before[name], after[name])]
+    assert {name[: len("layers.1.")] for name in changed} == {"layers.1."}
+
+
+def test_frozen_layers_do_not_change_what_is_computed(recipe, articles):
+    model = starting_model(recipe("framing"), "framing", articles).eval()
+    features = model.featurize([example.item for example in articles[:6]])
+    expected = model.represent(features)
+    model.hold_layers(1)
+    for rows in slice(2, 4), slice(0, 6):
+        torch.testing.assert_close(model.represent(features[rows]), expected[rows])
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"), [("reader", "none of the encoder's 2 layers"), ("memnet", "transformers")]
+)
+def test_frozen_layers_must_leave_some_to_train(recipe, english, kind, message):
+    with pytest.raises(InputError, match=message):
+        train(recipe(kind, frozen_layers=2), english)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_only_a_shared_classifier_learns_from_the_source_s_labels(recipe, english, spanish, shared):
+    shifted = relabelled(english, dict(zip(STANCES, [*STANCES[1:], STANCES[0]], strict=True)))
+    changes = {"regime": "joint", "steps": 1, "dev_share": 0, "clip_norm": 1e9}
+    steady = {"dropout": 0, "word_dropout": 0, "claim_dropout": 0}
+    settings = recipe("memnet", share_classifier=shared, model=steady, **changes)
+    one, other = (train(settings, source, spanish).model for source in (english, shifted))
+    assert torch.allclose(one.classifier.weight, other.classifier.weight, atol=1e-5) != shared
+    assert not torch.equal(one.cnn_matrix, other.cnn_matrix)
 
 
 def test_other_weights_under_init_s_name_are_another_run(recipe, articles, tmp_path):

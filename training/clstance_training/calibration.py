@@ -15,7 +15,8 @@ from clstance_training.labelling import gold_matrix
 from clstance_training.metrics import headline
 
 _THRESHOLDS = np.arange(10, 60) / 100
-_PRIOR_POWERS = np.linspace(0, 1, 11)
+_PRIOR_POWERS = np.linspace(0, 1, 21)
+_LOG_FACTORS = np.linspace(-1, 1, 21)
 
 
 @dataclass(frozen=True)
@@ -105,14 +106,28 @@ def _top_label(scores: np.ndarray) -> np.ndarray:
 def _fit_decision_weights(
     probabilities: np.ndarray, gold: np.ndarray, labels: Sequence[str], weights: np.ndarray
 ) -> tuple[dict[str, Any], np.ndarray]:
-    """Weights of the form prior^−γ. One number is all that a dev set with a dozen examples of its
-    rarest label can tune."""
+    """The weights of the best score that the calibrated probabilities expect. The score on the gold
+    labels, of which the rarest may occur a dozen times, is too noisy to tune more than one."""
+    chances = probabilities * weights[:, None]
+
+    def best_of(candidates: np.ndarray) -> np.ndarray:
+        decisions = (_top_label(probabilities * each) for each in candidates)
+        return candidates[_peak([_expected_merit(chances, each, labels) for each in decisions])]
+
     prior = weights @ gold + 1
-    candidates = [(prior / prior.max()) ** -power for power in _PRIOR_POWERS]
-    decisions = [_top_label(probabilities * candidate) for candidate in candidates]
-    best = _peak([_merit(headline("stance", gold, d, labels, weights)) for d in decisions])
-    chosen = dict(zip(labels, candidates[best].tolist(), strict=True))
-    return {"decision_weights": chosen}, decisions[best]
+    chosen = best_of((prior / prior.max()) ** -_PRIOR_POWERS[:, None])
+    rarer = np.delete(np.eye(len(labels)), prior.argmax(), axis=0)
+    for label in [*rarer] * 2:
+        chosen = best_of(chosen * np.exp(_LOG_FACTORS[:, None] * label))
+    rule = {"decision_weights": dict(zip(labels, chosen.tolist(), strict=True))}
+    return rule, _top_label(probabilities * chosen)
+
+
+def _expected_merit(chances: np.ndarray, decided: np.ndarray, labels: Sequence[str]) -> float:
+    """Scores the expected confusion matrix, as one weighted example for each of its cells."""
+    confusion, each = chances.T @ decided, np.eye(len(labels), dtype=bool)
+    rows, columns = np.indices(confusion.shape).reshape(2, -1)
+    return _merit(headline("stance", each[rows], each[columns], labels, confusion.ravel()))
 
 
 def _fit_thresholds(

@@ -1,5 +1,6 @@
 """The two papers' losses, with the parts of the network that only training needs."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from clstance.encoders.base import to_device
 from clstance.models import Features, Model, build_model
 from clstance_ext import AlignmentLoss, SupConLoss, alignment_parts
 from clstance_training.batches import Batch
@@ -37,7 +39,7 @@ class Objective(nn.Module, ABC):
         """The same losses on dev examples, without dropout and without other ranks."""
 
     def _on_device(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.model.device, non_blocking=True)
+        return to_device(array, self.model.device)
 
     def _mixed(self, classification: Tensor, contrastive: Tensor) -> Losses:
         """Equation 4 of both papers. The weight is the stance paper's α, and the other's 1 − α."""
@@ -51,7 +53,7 @@ class StanceObjective(Objective):
 
     def __init__(self, model: Model[Any, Any], recipe: Recipe, two_sets: bool) -> None:
         super().__init__(model, recipe)
-        self.alignment = self.discriminator = self.source_network = None
+        self.alignment = self.discriminator = self.source_network = self.source_classifier = None
         if two_sets and recipe.regime == "contrastive" and recipe.contrastive_weight:
             self.alignment = AlignmentLoss(
                 recipe.margin, paired=recipe.paired, normalize=recipe.normalize, gather=True
@@ -62,6 +64,9 @@ class StanceObjective(Objective):
         if two_sets and not recipe.share_networks:
             self.source_network = build_model(model.config)
             self.source_network.load_learnt_state(model.learnt_state())
+            self.source_network.hold_layers(recipe.frozen_layers)
+        if two_sets and not recipe.share_classifier:
+            self.source_classifier = copy.deepcopy(model.classifier)
 
     def networks(self, batch: Batch) -> list[tuple[Model[Any, Any], list[Features]]]:
         if self.source_network is None or not batch.sources:
@@ -71,7 +76,7 @@ class StanceObjective(Objective):
 
     def losses(self, representation: Tensor, batch: Batch, progress: float) -> Losses:
         # Both languages have equally many rows, so this is the mean of their two losses.
-        classification = self._cross_entropy(representation, batch.targets)
+        classification = self._cross_entropy(representation, batch.targets, batch.sources)
         if self.alignment is not None:
             return self._mixed(classification, self.alignment(*self._sides(representation, batch)))
         if self.discriminator is not None:
@@ -94,9 +99,14 @@ class StanceObjective(Objective):
             del losses["total"]
         return {**losses, "sea": equal, "ssa": separation, "active_hinges": active}
 
-    def _cross_entropy(self, representation: Tensor, targets: np.ndarray) -> Tensor:
-        logits = self.model.classify(representation).float()
-        return F.cross_entropy(logits, self._on_device(targets))
+    def _cross_entropy(
+        self, representation: Tensor, targets: np.ndarray, sources: int = 0
+    ) -> Tensor:
+        hidden = self.model.head(representation)
+        logits = self.model.classifier(hidden)
+        if self.source_classifier is not None:
+            logits = torch.cat([self.source_classifier(hidden[:sources]), logits[sources:]])
+        return F.cross_entropy(logits.float(), self._on_device(targets))
 
     def _sides(self, representation: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The source's rows, the target's, and then the classes of each."""

@@ -67,6 +67,7 @@ class Recipe(BaseModel):
     regime: Literal["contrastive", "adversarial", "joint", "target", "source"] = "contrastive"
     pretrain_steps: Count = 0
     share_networks: bool = True
+    share_classifier: bool = True
     baseline: str | None = None
 
     contrastive_weight: Annotated[float, Field(ge=0, lt=1)] = 0.1
@@ -82,6 +83,7 @@ class Recipe(BaseModel):
 
     batch_size: Size = 16
     chunk_tokens: Count = 0
+    frozen_layers: Count = 0
     class_balance: Share = 0.5
     group_balance: Share = 0.0
     ranker_steps: Count = 200

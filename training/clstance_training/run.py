@@ -106,6 +106,7 @@ class _Training:
                 f"batch_size = {self.recipe.batch_size} is the whole batch, so it must be a "
                 f"multiple of the {ranks.world_size()} processes"
             )
+        self.model.hold_layers(recipe.frozen_layers)
         self.quiet = recipe.quiet or ranks.rank() > 0
         self.histories: dict[str, History] = {}
 
@@ -117,6 +118,7 @@ class _Training:
         console(self.quiet).print(f"{self.model.config.kind} on {self.device}: {counts} examples")
         self._fit_lexicon()
         validator, validation = self._fit()
+        self.model.hold_layers(0)
         self.model.cpu().eval()
         self.model.configure(**self._calibration(validation))
         summary = {
