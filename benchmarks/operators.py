@@ -21,8 +21,8 @@ import clstance_ext
 
 OURS, EAGER, COMPILED, GRAPHS = "clstance", "eager", "compiled", "compiled with CUDA graphs"
 LIBRARY = "pytorch-metric-learning"
-ROUNDS = 5
-ROUND_SECONDS = 0.02
+# How many, and each one's seconds. A CPU's speed wanders far more than a GPU's.
+ROUNDS = {"cuda": (5, 0.02), "cpu": (15, 0.1)}
 # Past the first, CUDA graphs would pin gigabytes to save launches that are already hidden.
 # Past the second, the rivals' pair matrices do not fit in 80 GB.
 MOST_PAIRS_FOR_GRAPHS, MOST_PAIRS_FOR_RIVALS = 2**29, 2**31
@@ -107,10 +107,11 @@ def measure(case: Case, device: str, rivals: bool) -> dict:
     """Contenders take turns, so that a change in the machine's speed meets all of them."""
     steps = steps_of(case, device, rivals)
     repeats, times = {}, {name: [] for name in steps}
+    rounds, round_seconds = ROUNDS[device]
     for name, step in steps.items():
         step()
-        repeats[name] = 1 + int(ROUND_SECONDS / seconds_per_step(step, 2, device))
-    for _, (name, step) in itertools.product(range(ROUNDS), steps.items()):
+        repeats[name] = 1 + int(round_seconds / seconds_per_step(step, 2, device))
+    for _, (name, step) in itertools.product(range(rounds), steps.items()):
         times[name].append(seconds_per_step(step, repeats[name], device))
     row = {
         "name": case.name,

@@ -215,7 +215,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> alignment_with_gradients(
   job.parts = parts.data_ptr();
   for (int index : {kSource, kTarget}) {
     const int64_t rows = wanted[index] ? job.sides[index].count : 0;
-    gradients[index] = with_huge_pages(at::empty({rows, job.width}, options));
+    gradients[index] = new_tensor({rows, job.width}, options);
     job.sides[index].gradient = wanted[index] ? gradients[index].data_ptr() : nullptr;
   }
   if (empty) {

@@ -2,9 +2,9 @@
 #include "bilinear.h"
 
 #include <ATen/Context.h>
-#include <ATen/ops/empty.h>
 #include <ATen/ops/mm.h>
 
+#include "cpu/narrow_products.h"
 #include "list_operator.h"
 
 // Runs `call` only in a build that has CUDA; no CUDA tensor reaches the kernels of any other.
@@ -19,10 +19,6 @@ namespace {
 
 void* pointer(const Tensor& tensor) { return tensor.defined() ? tensor.data_ptr() : nullptr; }
 int64_t* indices(const Tensor& tensor) { return static_cast<int64_t*>(pointer(tensor)); }
-
-Tensor new_tensor(at::IntArrayRef shape, at::TensorOptions options) {
-  return with_huge_pages(at::empty(shape, options));
-}
 
 Tensor new_like(const Tensor& tensor) { return new_tensor(tensor.sizes(), tensor.options()); }
 
@@ -44,33 +40,38 @@ Tensors only_defined(Tensors tensors) {
   return tensors;
 }
 
-// Collects matrix products, so that the small ones on a GPU can share one launch.
+// Collects matrix products, so that those which our kernels suit can share one launch.
 class Multiplier {
  public:
   Tensor product(const Tensor& left, const Tensor& right) {
     const int64_t rows = left.size(0), depth = left.size(1), columns = right.size(1);
     last_ = new_tensor({rows, columns}, left.options());
-    if (left.is_cpu() || depth > 1024 || rows * depth * columns > kSmall) {
-      return at::mm_out(last_, left, right);
-    }
-    small_.each[small_.count++] = {left.const_data_ptr(),
-                                   right.const_data_ptr(),
-                                   last_.data_ptr(),
-                                   rows,
-                                   columns,
-                                   depth,
-                                   {left.stride(0), left.stride(1)},
-                                   {right.stride(0), right.stride(1)}};
+    const bool is_ours = left.is_cpu() ? left.scalar_type() == at::kFloat && columns <= kNarrow &&
+                                             std::min(rows, depth) <= kNarrow
+                                       : depth <= 1024 && rows * depth * columns <= kSmall;
+    if (!is_ours) return at::mm_out(last_, left, right);
+    ours_.each[ours_.count++] = {left.const_data_ptr(),
+                                 right.const_data_ptr(),
+                                 last_.data_ptr(),
+                                 rows,
+                                 columns,
+                                 depth,
+                                 {left.stride(0), left.stride(1)},
+                                 {right.stride(0), right.stride(1)},
+                                 columns,
+                                 false};
     return last_;
   }
 
   void finish() const {
-    if (small_.count > 0) IN_CUDA(cuda::small_products(scalar_of(last_), small_, stream_of(last_)));
+    if (ours_.count == 0) return;
+    if (last_.is_cpu()) return cpu::narrow_products({ours_.each, size_t(ours_.count)});
+    IN_CUDA(cuda::small_products(scalar_of(last_), ours_, stream_of(last_)));
   }
 
  private:
-  static constexpr int64_t kSmall = 1 << 25;
-  cuda::Products small_{};
+  static constexpr int64_t kSmall = 1 << 25, kNarrow = 400;
+  cuda::Products ours_{};
   Tensor last_;
 };
 

@@ -5,6 +5,7 @@
 // one dot product.
 #pragma once
 
+#include "product.h"
 #include "scalar.h"
 
 #ifdef __CUDACC__
@@ -171,14 +172,6 @@ using Stream = CUstream_st*;
 
 // Below these, positions within a segment or a warp's rows fit 32 bits, which saves registers.
 constexpr int64_t kMostWidth = 1 << 24, kMostPassages = (int64_t{1} << 31) - 64;
-
-// out [rows, columns] = left [rows, depth] · right [depth, columns]
-struct Product {
-  const void *left, *right;
-  void* out;
-  int64_t rows, columns, depth;
-  int64_t left_strides[2], right_strides[2];
-};
 
 struct Products {
   Product each[4];

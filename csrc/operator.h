@@ -4,10 +4,11 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/grad_mode.h>
+#include <ATen/ops/empty.h>
 #include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
-#include "cpu/pages.h"
+#include "cpu/recycling.h"
 #include "scalar.h"
 
 #ifdef CLSTANCE_WITH_CUDA
@@ -33,9 +34,9 @@ inline at::ScalarType wide_type(const Tensor& tensor) {
   return tensor.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
 }
 
-inline Tensor with_huge_pages(Tensor fresh) {
-  if (fresh.is_cpu()) ask_for_huge_pages(fresh.data_ptr(), fresh.nbytes());
-  return fresh;
+inline Tensor new_tensor(at::IntArrayRef shape, at::TensorOptions options) {
+  if (!options.device().is_cpu()) return at::empty(shape, options);
+  return cpu::recycled_tensor(shape, options.dtype().toScalarType());
 }
 
 // `shape` is the wanted shape in words, such as "[rows, width]".

@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "cpu/small_product.h"
+#include "cpu/narrow_products.h"
 
 #ifdef CLSTANCE_WITH_CUDA
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -76,35 +76,23 @@ bool Workspace::read(void* host, const void* device, int64_t count) const {
   return true;
 }
 
-namespace {
-
-// False, with nothing done, unless the product suits cpu/small_product.h.
-bool multiply_if_small(const Matrix& left, const Matrix& right, Into into, const Matrix& out) {
-  constexpr int64_t kMostTerms = 1 << 20;
-  if (left.type != at::kFloat || left.rows * left.columns > kMostTerms / right.columns)
-    return false;
-  const bool by_rows = right.column_step == 1;
-  const cpu::SmallProduct job{static_cast<const float*>(left.data),
-                              static_cast<const float*>(right.data),
-                              static_cast<float*>(out.data),
-                              int(left.rows),
-                              int(left.columns),
-                              int(right.columns),
-                              left.row_step,
-                              left.column_step,
-                              by_rows ? right.row_step : right.column_step,
-                              out.row_step};
-  if ((by_rows ? job.columns : job.depth) % cpu::kSmallProductUnit != 0) return false;
-  if (!by_rows && (left.column_step != 1 || into == Into::Add)) return false;
-  by_rows ? cpu::combine_rows(job, into == Into::Add) : cpu::dot_rows(job);
-  return true;
-}
-
-}  // namespace
-
 void multiply(at::Device device, const Matrix& left, const Matrix& right, Into into,
               const Matrix& out) {
-  if (device.is_cpu() && multiply_if_small(left, right, into, out)) return;
+  constexpr int64_t kSmallTerms = 1 << 22;
+  if (device.is_cpu() && left.type == at::kFloat &&
+      left.rows * left.columns <= kSmallTerms / right.columns) {
+    const Product small{left.data,
+                        right.data,
+                        out.data,
+                        left.rows,
+                        right.columns,
+                        left.columns,
+                        {left.row_step, left.column_step},
+                        {right.row_step, right.column_step},
+                        out.row_step,
+                        into == Into::Add};
+    return cpu::narrow_products({&small, 1});
+  }
   const auto view = [&](const Matrix& matrix) {
     return at::for_blob(matrix.data, {matrix.rows, matrix.columns})
         .strides(at::IntArrayRef({matrix.row_step, matrix.column_step}))

@@ -5,15 +5,16 @@
 #include <ATen/Parallel.h>
 
 #include <algorithm>
-#include <cstring>
+#include <initializer_list>
 #include <utility>
 
-#include "dispatch.h"
+#include "row_sums.h"
 
 namespace clstance::cpu {
 namespace {
 
-constexpr int64_t kElementsPerThread = 1 << 15;
+constexpr int64_t kElementsPerThread = 1 << 15, kRowsAtOnce = 12;
+constexpr size_t kCachedBytes = 16 << 20;
 
 template <typename Body>
 void with_float_type(Scalar scalar, const Body& body) {
@@ -26,35 +27,19 @@ void in_parallel(int64_t count, int64_t elements, const Body& body) {
   const int64_t grain = ceil_div(count, elements / kElementsPerThread + 1);
   at::parallel_for(0, count, grain, [&](int64_t begin, int64_t end) {
     vectorized([&](auto bytes) { body(bytes, begin, end); });
+    finish_streams();
   });
 }
 
-template <int Bytes, typename T>
-T dot(VectorBytes<Bytes>, const T* left, const T* right, int64_t width) {
-  typedef T Vector __attribute__((vector_size(Bytes)));
-  constexpr int kLanes = Bytes / sizeof(T);
-  const auto add_to = [&](Vector& sum, int64_t at) {
-    Vector a, b;
-    std::memcpy(&a, left + at, Bytes);
-    std::memcpy(&b, right + at, Bytes);
-    sum += a * b;
-  };
-  Vector sums[4] = {};  // several, so that no addition waits for the one before
-  int64_t i = 0;
-  for (; i + 4 * kLanes <= width; i += 4 * kLanes) {
-    for (int k = 0; k < 4; ++k) add_to(sums[k], i + k * kLanes);
-  }
-  for (; i + kLanes <= width; i += kLanes) add_to(sums[0], i);
-  const Vector sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-  T total = 0;
-  for (int lane = 0; lane < kLanes / 2; ++lane) total += sum[lane] + sum[lane + kLanes / 2];
-  for (; i < width; ++i) total += left[i] * right[i];
-  return total;
-}
-
+// How to write, once and for all, the gradient of `passages` rows of these memories.
 template <typename T>
-void add_scaled(T* __restrict out, T weight, const T* __restrict row, int64_t width) {
-  for (int64_t i = 0; i < width; ++i) out[i] += weight * row[i];
+Write final_write(int64_t passages, std::initializer_list<Memory> memories) {
+  size_t bytes = 0;
+  for (const Memory& memory : memories) {
+    if (memory.width * sizeof(T) % 16 != 0) return Write::Replace;
+    bytes += passages * memory.width * sizeof(T);
+  }
+  return bytes > kCachedBytes ? Write::Stream : Write::Replace;
 }
 
 template <typename T>
@@ -70,17 +55,33 @@ struct Rows {
   T score(auto bytes, int64_t i, int64_t j) const {
     return dot(bytes, query(i), passage(j), memory.width);
   }
+  void fetch(int64_t j) const {
+    for (int64_t i = 0; i < memory.width; i += 64 / sizeof(T)) __builtin_prefetch(passage(j) + i);
+  }
   void clear_query(int64_t i) const {
     if (memory.query_gradient) std::fill_n(query_gradient(i), memory.width, T{});
   }
   void clear_passages(int64_t begin, int64_t end) const {
     if (memory.passage_gradient) std::fill(passage_gradient(begin), passage_gradient(end), T{});
   }
-  void add_to_query(int64_t i, T weight, int64_t j) const {
-    if (memory.query_gradient) add_scaled(query_gradient(i), weight, passage(j), memory.width);
+  // A few passages at a time, since `combine` reads each of them in parts.
+  void to_query(auto bytes, int64_t i, bool add, int64_t first, int64_t count,
+                const auto& weight) const {
+    if (!memory.query_gradient) return;
+    for (int64_t done = 0; done < std::max<int64_t>(count, 1); done += kRowsAtOnce) {
+      const auto weights = [&](int64_t j) { return weight(done + j); };
+      const auto rows = [&](int64_t j) { return passage(first + done + j); };
+      combine(bytes, query_gradient(i), memory.width, add || done ? Write::Add : Write::Replace,
+              std::min(kRowsAtOnce, count - done), weights, rows);
+    }
   }
-  void add_to_passage(int64_t j, T weight, const T* row) const {
-    if (memory.passage_gradient) add_scaled(passage_gradient(j), weight, row, memory.width);
+  template <int N>
+  void to_passage(auto bytes, int64_t j, Write write, const T (&weights)[N],
+                  const T* const (&rows)[N]) const {
+    if (!memory.passage_gradient) return;
+    const auto weight = [&](int64_t n) { return weights[n]; };
+    combine(bytes, passage_gradient(j), memory.width, write, N, weight,
+            [&](int64_t n) { return rows[n]; });
   }
 };
 
@@ -90,6 +91,7 @@ struct HopsKernels {
   Rows<T> lstm{hops.lstm}, cnn{hops.cnn};
   Entry<T>* entries = static_cast<Entry<T>*>(hops.entries);
   int64_t width = hops.cnn.width;
+  Write once = final_write<T>(hops.documents.rows, {hops.lstm, hops.cnn});
 
   Link link_of(int64_t pair) const {
     const int64_t* offsets = hops.documents.offsets + hops.document_index[pair];
@@ -100,7 +102,6 @@ struct HopsKernels {
   void forward(auto bytes, int64_t pair, T* output, T* q) const {
     const Link link = link_of(pair);
     T* mean = output + pair * (width + kSummary);
-    std::fill_n(mean, width, T{});
     for (int64_t j = 0; j < link.length; ++j) {
       const int64_t passage = link.first_passage + j, e = link.first_entry + j;
       const Entry<T> entry{static_cast<const T*>(hops.tfidf)[e],
@@ -108,10 +109,14 @@ struct HopsKernels {
                            cnn.score(bytes, link.claim, passage)};
       entries[e] = entry;
       q[e] = entry.q();
-      add_scaled(mean, entry.p() / link.length, cnn.passage(passage), width);
     }
+    const Entry<T>* own = entries + link.first_entry;
+    const T share = T{1} / link.length;
+    const auto weight = [&](int64_t j) { return share * own[j].p(); };
+    const auto row = [&](int64_t j) { return cnn.passage(link.first_passage + j); };
+    combine(bytes, mean, width, Write::Replace, link.length, weight, row);
     for (int which = 0; which < kScores; ++which) {
-      const auto summary = summarise(entries + link.first_entry, link.length, which);
+      const auto summary = summarise(own, link.length, which);
       mean[width + 2 * which] = summary.maximum;
       mean[width + 2 * which + 1] = summary.mean;
       hops.pairs[pair].largest[which] = summary.largest;
@@ -122,40 +127,62 @@ struct HopsKernels {
     return static_cast<const T*>(gradients.output) + pair * (width + kSummary);
   }
 
+  // A document's only pair writes its gradient while reading it, which keeps the memory busier.
+  bool is_alone(int64_t pair, const HopsGradients& gradients) const {
+    return gradients.heads[hops.claim_count + hops.document_index[pair]] == pair &&
+           gradients.links[pair].next_of_document == kEndOfList;
+  }
+
+  void to_passage(auto bytes, int64_t pair, int64_t j, Write write,
+                  const HopsGradients& gradients) const {
+    const Link& link = gradients.links[pair];
+    const auto weights = static_cast<const Weights<T>*>(gradients.weights)[link.first_entry + j];
+    lstm.to_passage(bytes, link.first_passage + j, write, {weights.lstm}, {lstm.query(link.claim)});
+    cnn.to_passage(bytes, link.first_passage + j, write, {weights.cnn, weights.mean},
+                   {cnn.query(link.claim), output_gradient(gradients, pair)});
+  }
+
   // Also leaves each entry's weights for backward_to_document.
   void backward_to_claim(auto bytes, int64_t claim, const HopsGradients& gradients) const {
-    lstm.clear_query(claim);
-    cnn.clear_query(claim);
-    for (int64_t pair = gradients.heads[claim]; pair != kEndOfList;) {
+    const int64_t first = gradients.heads[claim];
+    if (first == kEndOfList) lstm.clear_query(claim), cnn.clear_query(claim);
+    for (int64_t pair = first; pair != kEndOfList;) {
       const Link& link = gradients.links[pair];
+      auto* weights = static_cast<Weights<T>*>(gradients.weights) + link.first_entry;
       const T* g = output_gradient(gradients, pair);
+      const bool alone = is_alone(pair, gradients);
       for (int64_t j = 0; j < link.length; ++j) {
         const int64_t passage = link.first_passage + j, e = link.first_entry + j;
         const auto gradient = entry_gradient(entries[e], hops.pairs[pair], j, link.length,
                                              g + width, static_cast<const T*>(gradients.q)[e],
                                              dot(bytes, g, cnn.passage(passage), width));
-        static_cast<Weights<T>*>(gradients.weights)[e] = gradient.weights;
+        weights[j] = gradient.weights;
         if (gradients.tfidf) static_cast<T*>(gradients.tfidf)[e] = gradient.t;
-        lstm.add_to_query(claim, gradient.weights.lstm, passage);
-        cnn.add_to_query(claim, gradient.weights.cnn, passage);
+        if (!alone) continue;
+        lstm.fetch(passage);
+        to_passage(bytes, pair, j, once, gradients);
       }
+      lstm.to_query(bytes, claim, pair != first, link.first_passage, link.length,
+                    [&](int64_t j) { return weights[j].lstm; });
+      cnn.to_query(bytes, claim, pair != first, link.first_passage, link.length,
+                   [&](int64_t j) { return weights[j].cnn; });
       pair = link.next_of_claim;
     }
   }
 
-  void backward_to_document(int64_t document, const HopsGradients& gradients) const {
+  void backward_to_document(auto bytes, int64_t document, const HopsGradients& gradients) const {
     const int64_t* offsets = hops.documents.offsets + document;
-    lstm.clear_passages(offsets[0], offsets[1]);
-    cnn.clear_passages(offsets[0], offsets[1]);
-    for (int64_t pair = gradients.heads[hops.claim_count + document]; pair != kEndOfList;) {
+    const int64_t first = gradients.heads[hops.claim_count + document];
+    if (first == kEndOfList) {
+      lstm.clear_passages(offsets[0], offsets[1]);
+      cnn.clear_passages(offsets[0], offsets[1]);
+    } else if (is_alone(first, gradients)) {
+      return;
+    }
+    for (int64_t pair = first; pair != kEndOfList;) {
       const Link& link = gradients.links[pair];
-      const auto* weights = static_cast<const Weights<T>*>(gradients.weights) + link.first_entry;
-      for (int64_t j = 0; j < link.length; ++j) {
-        const int64_t passage = link.first_passage + j;
-        lstm.add_to_passage(passage, weights[j].lstm, lstm.query(link.claim));
-        cnn.add_to_passage(passage, weights[j].cnn, cnn.query(link.claim));
-        cnn.add_to_passage(passage, weights[j].mean, output_gradient(gradients, pair));
-      }
+      const Write write = pair == first ? Write::Replace : Write::Add;
+      for (int64_t j = 0; j < link.length; ++j) to_passage(bytes, pair, j, write, gradients);
       pair = link.next_of_document;
     }
   }
@@ -204,14 +231,15 @@ void bilinear_backward(const Bilinear& problem, const void* score_gradient) {
     const Rows<T> rows{problem.memory};
     const T* g = static_cast<const T*>(score_gradient);
     const Segments& segments = problem.segments;
+    const Write once = final_write<T>(segments.rows, {problem.memory});
     in_parallel(segments.count, segments.rows * problem.memory.width,
-                [&](auto, int64_t begin, int64_t end) {
+                [&](auto bytes, int64_t begin, int64_t end) {
                   for (int64_t b = begin; b < end; ++b) {
-                    rows.clear_query(b);
-                    for (int64_t j = segments.offsets[b]; j < segments.offsets[b + 1]; ++j) {
-                      rows.clear_passages(j, j + 1);
-                      rows.add_to_passage(j, g[j], rows.query(b));
-                      rows.add_to_query(b, g[j], j);
+                    const int64_t first = segments.offsets[b], last = segments.offsets[b + 1];
+                    rows.to_query(bytes, b, false, first, last - first,
+                                  [&](int64_t j) { return g[first + j]; });
+                    for (int64_t j = first; j < last; ++j) {
+                      rows.to_passage(bytes, j, once, {g[j]}, {rows.query(b)});
                     }
                   }
                 });
@@ -245,9 +273,14 @@ void hops_backward(const Hops& hops, const HopsGradients& gradients) {
       }
     });
     if (!hops.lstm.passage_gradient && !hops.cnn.passage_gradient) return;
-    in_parallel(hops.documents.count, elements_of(hops), [&](auto, int64_t begin, int64_t end) {
+    const auto alone = [&](int64_t pair) {
+      return pair != kEndOfList && kernels.is_alone(pair, gradients);
+    };
+    const int64_t* heads = gradients.heads + hops.claim_count, documents = hops.documents.count;
+    if (std::all_of(heads, heads + documents, alone)) return;
+    in_parallel(documents, elements_of(hops), [&](auto bytes, int64_t begin, int64_t end) {
       for (int64_t document = begin; document < end; ++document) {
-        kernels.backward_to_document(document, gradients);
+        kernels.backward_to_document(bytes, document, gradients);
       }
     });
   });

@@ -66,6 +66,29 @@ def test_any_hops_match_the_reference(device, dtype, lengths, widths, data):
     check(memory_hops, hops_case(device, dtype, lengths, pairs, widths))
 
 
+@pytest.mark.parametrize("widths", [(330, 300, 21, 100), (7, 399, 400, 36)])
+def test_gradients_too_large_for_the_caches(device, widths):
+    """Most documents have one pair, some two and some none."""
+    lengths = [n % 40 for n in range(700)]
+    pairs = [(n % 650, n) for n in range(690)] + [(3, n) for n in range(0, 700, 50)]
+    check(memory_hops, hops_case(device, lengths=lengths, pairs=pairs, widths=widths))
+    check(bilinear_scores, bilinear_case(device, lengths=lengths, widths=(widths[0], 400)))
+
+
+def test_memory_is_used_again_only_once_it_is_free():
+    arguments = bilinear_case("cpu", lengths=[1003], widths=(3, 300))
+
+    def gradient(scale):
+        scores = bilinear_scores(**arguments)
+        return torch.autograd.grad(scale * scores.sum(), arguments["evidence"])[0]
+
+    kept = gradient(1)[5:]
+    expected = kept.clone()
+    for scale in 2, 4, 8:
+        assert torch.equal(gradient(scale)[5:], scale * expected)
+    assert torch.equal(kept, expected)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("width", [1, 127, 300, 506])
 def test_widths(device, dtype, width):
