@@ -15,6 +15,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -29,7 +30,7 @@ import clstance
 
 Row = tuple[str, str, str, str]
 ROWS = {
-    "cpu": ["framing", "openvino", "unary", "pages", "fnc", "start"],
+    "cpu": ["framing", "openvino", "unary", "pages", "fnc", "cross", "start"],
     "cuda": ["framing", "base", "large", "unary", "pages", "cross"],
 }
 OTHER_ROWS = ["load"]
@@ -77,6 +78,7 @@ class Benchmark:
             self.stock_stance = StockStance(options.stance, self.device)
             self.stock_framing = StockFraming(options.framing, self.device)
             self.server, self.client = starting.result()
+        self.models["memnet"] = options.memnet
 
     def serve(self, stack: ExitStack, names, *flags: str):
         models = (f"--model={name}={self.models[name]}" for name in names)
@@ -171,16 +173,24 @@ class Benchmark:
         yield ratio(f"`stance`, {len(ours):,} FNC-1 test pairs, streamed", "pairs/s", stock, rate)
 
     def cross(self) -> Iterator[Row]:
-        size = 1000 if self.on_gpu else 200
+        size = 1000
         claims = [title for title, _, _ in self.texts.articles[:size]]
         documents = [body for _, body, _ in self.texts.articles[:size]]
         memnet = self.open(self.options.memnet, cache_bytes=0)
         sample = memnet.predict([(c, d) for c in claims[:4] for d in documents[:4]])
         found = memnet.cross_table(claims[:300], documents[:300] if self.on_gpu else documents[:4])
         check_agreement("cross", found[:4, :4].reshape(16, -1), table_of(sample))
-        for form in memnet.cross, memnet.cross_table:
-            what = f"`stance-memnet`, {size:,} claims × {size:,} documents, `{form.__name__}`"
-            yield what, "", f"{seconds(form, claims, documents):.2f} s", ""
+        with ExitStack() as stack:
+            _, client = self.serve(stack, ["memnet"])  # with the cache, in which tiles share texts
+            forms = {
+                "`cross_table`": memnet.cross_table,
+                "`cross`": memnet.cross,
+                "`cross` with three passages of evidence": partial(memnet.cross, max_evidence=3),
+                "`CrossStance`": client.cross_stance,
+            }
+            for name, form in forms.items():
+                what = f"`stance-memnet`, {size:,} claims × {size:,} documents, {name}"
+                yield what, "", f"{seconds(form, claims, documents):.2f} s", ""
 
     def load(self) -> Iterator[Row]:
         items = [(title, self.texts.cut(body, 60)) for title, body, _ in self.texts.articles[:500]]
