@@ -14,15 +14,17 @@ from clstance.encoders import load_tokenizer, load_word_table
 from clstance.models.stance import Group, PairFeatures, StanceModel
 from clstance.models.word_encoders import WordEncoder
 from clstance.text.compiled import text_kernels
+from clstance.text.ragged import Ragged
 from clstance.text.tfidf import Pairing, Weighted, cosines, distinct
 from clstance.text.word_vectors import WordVectors
 from clstance_ext import memory_hops
 
 _SIMILARITIES = 6  # the maximum and mean of the TF-IDF, LSTM and CNN scores
-# Encoding holds about 15 kB for each token, and a GPU takes as long for few texts as for many.
 # Each passage keeps two vectors, so half a million one-letter lines would take gigabytes.
 _MOST_PASSAGES = 20_000
-_CHUNK_TOKENS, _GPU_CHUNK_TOKENS = 1 << 13, 1 << 17
+# Encoding holds up to 15 kB for each token on a GPU, which takes as long for few texts as for many,
+# and 9 kB for each distinct word on a CPU.
+_CHUNK_TOKENS, _GPU_CHUNK_TOKENS = 1 << 15, 1 << 17
 
 
 @dataclass(eq=False, slots=True)
@@ -123,9 +125,24 @@ class Memnet(StanceModel[MemnetConfig, MemnetFeatures]):
         most = _GPU_CHUNK_TOKENS if self.device.type == "cuda" else _CHUNK_TOKENS
         starts = np.unique(texts.tokens.offsets[:-1] // most, return_index=True)[1]
         chunks = map(texts.rows, starts, [*starts[1:], len(texts.tokens)])
-        encoded = [encoder(self._embed(chunk.tokens.values), chunk.tokens) for chunk in chunks]
+        encoded = [self._encode_chunk(chunk.tokens, encoder) for chunk in chunks]
         lstm, cnn = map(torch.cat, zip(*encoded, strict=True))
         return Memory(lstm, cnn, self._offsets(groups))
+
+    def _encode_chunk(self, tokens: Ragged, encoder: WordEncoder) -> tuple[Tensor, Tensor]:
+        if self.device.type == "cpu":
+            return encoder.by_distinct_words(*self._distinct_words(tokens))
+        words = F.dropout1d(self._embed(tokens.values), self.config.word_dropout, self.training)
+        return encoder(words, tokens)
+
+    def _distinct_words(self, tokens: Ragged) -> tuple[Tensor, Ragged]:
+        """Zeros and each distinct word's vector, and the texts as rows of those."""
+        ids, rows = np.unique(tokens.values, return_inverse=True)
+        words, rows = self._embed(ids), rows + 1
+        if self.training and (rate := self.config.word_dropout):
+            rows[(torch.rand(len(rows)) < rate).numpy()] = 0
+            words = words / (1 - rate or 1)
+        return F.pad(words, (0, 0, 1, 0)), Ragged(rows.astype(np.int32), tokens.offsets)
 
     def _offsets(self, groups: Sequence[Weighted]) -> Tensor:
         return self._move(np.cumsum([0, *(len(group.tokens) for group in groups)]))
@@ -153,8 +170,7 @@ class Memnet(StanceModel[MemnetConfig, MemnetFeatures]):
         if self.device not in self._tables:
             self._tables[self.device] = self.table.to(self.device)
         words = F.embedding(self._move(ids), self._tables[self.device]).float()
-        words = F.layer_norm(words, words.shape[1:])
-        return F.dropout1d(words, self.config.word_dropout, self.training)
+        return F.layer_norm(words, words.shape[1:])
 
 
 def _key(encoder: WordEncoder, texts: Weighted) -> Hashable:

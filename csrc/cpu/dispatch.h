@@ -13,6 +13,12 @@ InstructionSet instruction_set();
 template <int Bytes>
 using VectorBytes = std::integral_constant<int, Bytes>;
 
+// A register of floats that may lie anywhere. GCC loses the size of such a typedef in a function.
+template <int Bytes>
+struct FloatVector {
+  typedef float Type __attribute__((vector_size(Bytes), aligned(4), may_alias));
+};
+
 namespace detail {
 
 // `flatten` inlines the body and all that it calls, so all of it gets the target's instructions,

@@ -19,14 +19,9 @@ constexpr int kTileRows = 6, kBlockRows = 32 * kTileRows;
 constexpr int kMostDepth = 320, kTransposedDepth = 128;
 constexpr int64_t kTermsPerThread = 1 << 19;
 
-template <int Bytes>
-struct Floats {
-  typedef float Vector __attribute__((vector_size(Bytes), aligned(4), may_alias));
-};
-
 // out[column][row] = from[row][column], for four of each.
 inline void transpose(const float* from, int64_t from_stride, float* out, int out_stride) {
-  using Four = Floats<16>::Vector;
+  using Four = FloatVector<16>::Type;
   for (int column = 0; column < 4; ++column) {
     *(Four*)(out + column * out_stride) =
         Four{from[column], from[from_stride + column], from[2 * from_stride + column],
@@ -36,7 +31,7 @@ inline void transpose(const float* from, int64_t from_stride, float* out, int ou
 
 template <int Bytes>
 struct Panel {
-  using Vector = typename Floats<Bytes>::Vector;
+  using Vector = typename FloatVector<Bytes>::Type;
   static constexpr int kWidth = 2 * Bytes / sizeof(float);
 
   alignas(64) float values[kMostDepth][kWidth];

@@ -8,6 +8,7 @@ from tests.ext.processes import finish, start_python
 CHECK = """
 import torch, clstance_ext
 from clstance_ext import reference
+from clstance_ext.recurrent import lstm_maxima
 from tests.ext.accuracy import assert_as_accurate
 from tests.ext.bilinear_cases import bilinear_case, hops_case
 
@@ -23,6 +24,9 @@ for dtype in (torch.float32, torch.float64):
     }.items():
         operator, definition = getattr(clstance_ext, name), getattr(reference, name)
         assert_as_accurate(operator, definition, *arguments, roundings=16)
+inputs, words, weights = torch.randn(9, 148), torch.randint(9, [12]), torch.randn(148, 37) / 6
+maxima = [lstm_maxima(x, words, [5, 4, 3], weights.to(x)) for x in (inputs, inputs.double())]
+torch.testing.assert_close(*maxima, check_dtype=False, atol=1e-5, rtol=0)
 print(clstance_ext.status().cpu)
 """
 

@@ -102,15 +102,10 @@ void summarize(const Texts& texts, int64_t first, int64_t end, const Vocabulary&
   });
 }
 
-template <int Bytes>
-struct Floats {
-  typedef float Vector __attribute__((vector_size(Bytes)));
-};
-
 // out[word][j] = the word's vector · panel[.][j]. `out` has room for whole tiles.
 void compare(const std::vector<int32_t>& ids, const Words& words, const float* panel, float* out) {
   cpu::vectorized([&](auto bytes) {
-    using Vector = typename Floats<decltype(bytes)::value>::Vector;
+    using Vector = typename cpu::FloatVector<decltype(bytes)::value>::Type;
     constexpr int kVectors = kPanel * sizeof(float) / decltype(bytes)::value;
     for (size_t first = 0; first < ids.size(); first += kTile) {
       const float* rows[kTile];
