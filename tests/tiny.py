@@ -22,7 +22,8 @@ SETTINGS = {
 
 def write_encoder(folder):
     """A two-layer BERT with random weights, which spells out the words that it does not know."""
-    letters = [*string.ascii_lowercase, *string.digits, *map(chr, range(0x430, 0x450))]
+    cyrillic, arabic = map(chr, range(0x430, 0x450)), map(chr, range(0x621, 0x64B))
+    letters = [*string.ascii_lowercase, *string.digits, *cyrillic, *arabic, "字"]
     pieces = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", *string.punctuation, *letters, *WORDS.split()]
     pieces = list(dict.fromkeys(pieces + [f"##{letter}" for letter in letters]))
     tokenizer = Tokenizer(models.WordPiece({piece: i for i, piece in enumerate(pieces)}))

@@ -38,7 +38,9 @@ class Framer(Model[FramingConfig, ArticleFeatures]):
             texts = [("", f"{title}\n\n{body}") for title, body in texts]
         distinct = list(dict.fromkeys(texts))
         limit = _CHARS_PER_TOKEN * self.config.max_tokens * self.config.max_windows
-        rows = iter(self.tokenizer.encode(self._spelt(t[:limit] for two in distinct for t in two)))
+        rows = iter(
+            self.tokenizer.encode_readable(self._spelt(t[:limit] for two in distinct for t in two))
+        )
         features = {
             both: self._features(title, body, max(map(len, both)) > limit)
             for both, title, body in zip(distinct, rows, rows, strict=True)

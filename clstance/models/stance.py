@@ -76,11 +76,11 @@ class StanceModel(Model[ConfigT, FeaturesT]):
     def count_words(self, items: Iterable[Pair]) -> None:
         documents = dict.fromkeys(document for _, document in items)
         passages = [text[start:end] for text in documents for start, end in split_passages(text)]
-        tokens = self.tokenizer.encode(self._spelt(passages))
+        tokens = self.tokenizer.encode_readable(self._spelt(passages))
         self.idf = inverse_frequencies(tokens, len(self.idf))
 
     def prepare_claims(self, texts: Sequence[str]) -> list[Weighted | InputError]:
-        claims = weigh(self.tokenizer.encode(self._spelt(texts)), self.idf)
+        claims = weigh(self.tokenizer.encode_readable(self._spelt(texts)), self.idf)
         return [
             claims.rows(index, index + 1).copy() if length else _unreadable("claim")
             for index, length in enumerate(claims.tokens.lengths.tolist())
@@ -92,7 +92,7 @@ class StanceModel(Model[ConfigT, FeaturesT]):
         passages = [
             t[start:end] for t, each in zip(texts, kept, strict=True) for start, end in each
         ]
-        weighted = weigh(self.tokenizer.encode(self._spelt(passages)), self.idf)
+        weighted = weigh(self.tokenizer.encode_readable(self._spelt(passages)), self.idf)
         bounds = pairwise(accumulate(map(len, kept), initial=0))
         return [
             _document(each, weighted.rows(*rows)) for each, rows in zip(spans, bounds, strict=True)

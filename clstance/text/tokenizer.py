@@ -1,6 +1,7 @@
 """Text to token ids. Control tokens are added apart, so no text can pass for one."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,8 +28,9 @@ class Controls:
 class Tokenizer(ABC):
     """Safe to share between threads; `encode` releases the interpreter lock."""
 
-    def __init__(self, size: int, controls: Controls) -> None:
+    def __init__(self, size: int, controls: Controls, unknown: int | None) -> None:
         self.size = size
+        self._unknown = unknown
         self.controls = controls
         self.single_overhead = len(controls.before) + len(controls.after)
         self.pair_overhead = self.single_overhead + len(controls.between)
@@ -39,6 +41,20 @@ class Tokenizer(ABC):
     @abstractmethod
     def encode(self, texts: Sequence[str]) -> Ragged:
         """One row of ids for each text, without control tokens."""
+
+    def encode_readable(self, texts: Sequence[str]) -> Ragged:
+        """`encode`, but with no ids for a text in which no word is known, even in part. All such
+        texts look alike to a model, which would take one for a paraphrase of another."""
+        rows = self.encode(texts)
+        if not (unknown := np.flatnonzero(rows.values == self._unknown)).size:
+            return rows
+        suspects = np.unique(rows.offsets.searchsorted(unknown, "right") - 1).tolist()
+        words = [" ".join(re.findall(r"\w+", texts[index])) for index in suspects]
+        # A character for private use is unknown too, and shows what such a word becomes.
+        blank, *encoded = self.encode(["\U000f0000", *words])
+        nothing = {self._unknown, *blank.tolist()}
+        lost = {i for i, row in zip(suspects, encoded, strict=True) if {*row.tolist()} <= nothing}
+        return Ragged.of([row[:0] if index in lost else row for index, row in enumerate(rows)])
 
     def singles(self, texts: Ragged) -> Ragged:
         """Every row between the control tokens of a lone text."""
@@ -68,7 +84,7 @@ class XlmrTokenizer(Tokenizer):
             self._pieces = LibraryUnigram(model)
         controls = Controls((self._START,), (self._END, self._END), (self._END,))
         # XLM-R puts <pad> before the pieces and <mask> after them, and moves <unk> from 0.
-        super().__init__(len(self._pieces) + 2, controls)
+        super().__init__(len(self._pieces) + 2, controls, self._UNKNOWN)
 
     def encode(self, texts: Sequence[str]) -> Ragged:
         pieces, offsets = self._pieces.encode(texts, torch.get_num_threads())
@@ -111,7 +127,9 @@ class JsonTokenizer(Tokenizer):
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._tokenizer.encode_special_tokens = True
-        super().__init__(self._tokenizer.get_vocab_size(), self._find_controls())
+        model = definition["model"]
+        unknown = model.get("unk_id", self._tokenizer.token_to_id(model.get("unk_token") or ""))
+        super().__init__(self._tokenizer.get_vocab_size(), self._find_controls(), unknown)
 
     def encode(self, texts: Sequence[str]) -> Ragged:
         encodings = self._tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)

@@ -57,6 +57,8 @@ class WordVectors:
         rows = [[self._id(word) for word in _WORD.findall(text)] for text in texts]
         return Ragged.of([np.array(row, np.int32) for row in rows])
 
+    encode_readable = encode  # an unknown word keeps an id of its own
+
     def _id(self, word: str) -> int:
         if word in self.ids:
             return self.ids[word]

@@ -47,3 +47,11 @@ def test_framing_behaves_in_eight_languages():
 
 def test_the_built_in_models_take_at_most_25_mb():
     assert sum(path.stat().st_size for path in BUILT_IN_FOLDER.rglob("*.*")) <= 25e6
+
+
+@pytest.mark.parametrize("unknown", ["\0\0", "𓀀𓀁 𓀂.", "𓁀, 𓁁𓁂!\n\n𓁃"])
+def test_a_text_with_no_known_word_gets_an_error(stance, unknown):
+    claim = "The bridge is open"
+    *failed, mixed = stance.predict([(unknown, claim), (claim, unknown), (claim, unknown + claim)])
+    assert [result.error.code for result in failed] == ["INVALID_ARGUMENT"] * 2
+    assert mixed.stance == "agree"

@@ -35,6 +35,7 @@ def test_an_item_does_not_depend_on_its_neighbours(predictor):
     [
         ((" ", "\n"), "INVALID_ARGUMENT", "empty"),
         (("\u200b", "\u200b"), "INVALID_ARGUMENT", "no characters"),
+        (("ᚠᚢᚦ ᚨᚱ.", "ᚲᚷ, ᚹᚺ!"), "INVALID_ARGUMENT", "no characters"),
         (("a", None), "INVALID_ARGUMENT", "must be a string"),
         (("a", "\ud800"), "INVALID_ARGUMENT", "surrogate"),
         ("ab", "INVALID_ARGUMENT", "must be a tuple"),
