@@ -14,7 +14,7 @@ from clstance_training.evaluation import evaluate
 from clstance_training.recipe import Recipe
 from clstance_training.run import fingerprint, train
 from clstance_training.splits import Sets
-from clstance_training.starting import starting_model
+from clstance_training.starting import frozen_layers, starting_model
 from clstance_training.stepper import Stepper
 from clstance_training.workspace import Workspace
 from tests.training.small import KINDS, QUICK, same_weights
@@ -94,6 +94,17 @@ def test_frozen_layers_stay_as_they_were_and_are_saved(recipe, english, tmp_path
     before, after = (read_model(folder).encoder.state_dict() for folder in (first, second))
     changed = [name for name in before if not torch.equal(before[name], after[name])]
     assert {name[: len("layers.1.")] for name in changed} == {"layers.1."}
+
+
+@pytest.mark.parametrize(
+    ("changes", "examples", "frozen"),
+    [({}, 999, 1), ({}, 1000, 0), ({"frozen_layers": 0}, 10, 0), ({"init": None}, 10, 0)],
+)
+def test_a_reader_adapted_to_few_labels_keeps_its_lower_layers(
+    reader_folder, changes, examples, frozen
+):
+    settings = Recipe(init=str(reader_folder)).changed(changes)
+    assert frozen_layers(settings, read_model(reader_folder), examples) == frozen
 
 
 def test_frozen_layers_do_not_change_what_is_computed(recipe, articles):

@@ -64,7 +64,7 @@ class StanceObjective(Objective):
         if two_sets and not recipe.share_networks:
             self.source_network = build_model(model.config)
             self.source_network.load_learnt_state(model.learnt_state())
-            self.source_network.hold_layers(recipe.frozen_layers)
+            self.source_network.hold_layers(recipe.frozen_layers or 0)
         if two_sets and not recipe.share_classifier:
             self.source_classifier = copy.deepcopy(model.classifier)
 

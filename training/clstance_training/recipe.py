@@ -83,7 +83,7 @@ class Recipe(BaseModel):
 
     batch_size: Size = 16
     chunk_tokens: Count = 0
-    frozen_layers: Count = 0
+    frozen_layers: Count | None = None  # None: decided by the amount of data
     class_balance: Share = 0.5
     group_balance: Share = 0.0
     ranker_steps: Count = 200

@@ -28,7 +28,7 @@ from clstance_training.objectives import objective_for
 from clstance_training.ranker import fit_ranker
 from clstance_training.recipe import Recipe
 from clstance_training.splits import Sets
-from clstance_training.starting import starting_model
+from clstance_training.starting import frozen_layers, starting_model
 from clstance_training.validation import Validation, Validator
 from clstance_training.workspace import Workspace, check_output
 
@@ -106,7 +106,9 @@ class _Training:
                 f"batch_size = {self.recipe.batch_size} is the whole batch, so it must be a "
                 f"multiple of the {ranks.world_size()} processes"
             )
-        self.model.hold_layers(recipe.frozen_layers)
+        frozen = frozen_layers(recipe, self.model, len(self.sets.training))
+        self.recipe = self.recipe.model_copy(update={"frozen_layers": frozen})
+        self.model.hold_layers(frozen)
         self.quiet = recipe.quiet or ranks.rank() > 0
         self.histories: dict[str, History] = {}
 

@@ -6,15 +6,17 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from clstance.config import FramingConfig, MemnetConfig, ModelConfig, ReaderConfig
+from clstance.encoders.bert import BertEncoder
 from clstance.errors import InputError
 from clstance.folder import read_model
 from clstance.items import Task
 from clstance.labels import FRAMES, STANCES
-from clstance.models import Model, build_model
+from clstance.models import Model, Reader, build_model
 from clstance_training.examples import Example
 from clstance_training.labelling import label_set
 from clstance_training.recipe import Recipe, setting_error
 
+_FEW_EXAMPLES = 1000
 _SETTINGS = {*ReaderConfig.model_fields, *MemnetConfig.model_fields, *FramingConfig.model_fields}
 
 
@@ -48,6 +50,16 @@ def starting_model(recipe: Recipe, task: Task, examples: Sequence[Example]) -> M
     wanted = model_config(model.config.model_dump() | recipe.model, task)
     model.use_lora(wanted.lora_rank)
     return model if wanted == model.config else _reconfigured(model, wanted)
+
+
+def frozen_layers(recipe: Recipe, model: Model[Any, Any], examples: int) -> int:
+    """A whole reader learns a few hundred pairs by heart, and loses some of what it knew."""
+    if recipe.frozen_layers is not None:
+        return recipe.frozen_layers
+    is_adapted = recipe.init is not None and examples < _FEW_EXAMPLES
+    if is_adapted and isinstance(model, Reader) and isinstance(model.encoder, BertEncoder):
+        return model.encoder.shape.layers * 2 // 3
+    return 0
 
 
 def _reconfigured(model: Model[Any, Any], config: ModelConfig) -> Model[Any, Any]:
