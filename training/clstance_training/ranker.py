@@ -59,15 +59,16 @@ def fit_ranker(
     ranker, threshold = model.ranker, model.config.settle_threshold
     if groups and not ranker.centre.any():
         _project_on_principal_axes(ranker, groups)
-    if threshold is not None and len(_of_related(ranker, dev_groups)) < _MIN_RELATED_PAIRS:
+    is_enough = sum(int((g.unrelated == 0).sum()) for g in dev_groups) >= _MIN_RELATED_PAIRS
+    if threshold is not None and not is_enough:
         # Too few pairs to vouch for a new gate. The old one stays, and all of them can test it.
         threshold = _threshold(_of_related(ranker, groups + dev_groups), threshold)
     else:
         if groups:
             _descend(ranker, groups, dev_groups or groups, steps, rng)
-        related = _of_related(ranker, dev_groups)
-        is_enough = len(related) >= _MIN_RELATED_PAIRS
-        threshold = _threshold(related, _MIN_THRESHOLD) if is_enough else None
+        threshold = None
+        if is_enough:
+            threshold = _threshold(_of_related(ranker, dev_groups), _MIN_THRESHOLD)
     model.configure(settle_threshold=threshold)
     marked = [example for example in train if example.evidence]
     _weigh_passage_signals(ranker, _groups(model, marked, _EVIDENCE_DOCUMENTS, rng))
@@ -172,10 +173,8 @@ def _weigh_passage_signals(ranker: Ranker, groups: list[Group]) -> None:
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         scores, away = signals @ weights, (weights - start) / _WEIGHT_SPREAD
-        (everything, push), (found, pull) = (
-            spread(scores),
-            spread(np.where(marked, scores, -np.inf)),
-        )
+        everything, push = spread(scores)
+        found, pull = spread(np.where(marked, scores, -np.inf))
         return everything - found + away @ away / 2, push - pull + away / _WEIGHT_SPREAD
 
     best = minimize(loss, start, jac=True, method="L-BFGS-B").x
