@@ -1,6 +1,7 @@
 """One of two ranks. Under DistributedDataParallel, its gradients must be those of one process."""
 
 import copy
+import gc
 import sys
 from datetime import timedelta
 
@@ -47,6 +48,9 @@ def main(rank, store):
         check(rank, first_count, weighted)
     # Both ranks have a group 7, with one label; the two must not become one group.
     check(rank, 2, grouped, torch.tensor([[7, 7], [7, 7, 0]][rank]))
+    # A DDP module that is still alive keeps gloo's threads running while the interpreter exits.
+    gc.collect()
+    dist.barrier()
     dist.destroy_process_group()
 
 
