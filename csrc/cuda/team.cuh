@@ -38,6 +38,7 @@ struct WarpTeam {
     for (int i = 0; i < kRun; ++i) {
       values[i] = value(kWhole ? first + i * kWarp : min(first + i * kWarp, width - 1));
     }
+    if (!kWhole) __syncwarp();  // `use` may overwrite that last element
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
       if (kWhole || first + i * kWarp < width) use(first + i * kWarp, values[i]);
