@@ -15,6 +15,7 @@ from tests.ext.accuracy import (
     transposed,
 )
 from tests.ext.bilinear_cases import bilinear_case, hops_case
+from tests.ext.conftest import in_cuda
 
 segment_lengths = st.lists(st.sampled_from([0, 1, 2, 5, 9, 32, 33, 70]), min_size=1, max_size=6)
 width = st.sampled_from([1, 4, 7, 100, 127, 132])
@@ -161,12 +162,12 @@ def test_nan_in_gives_nan_out_and_spares_other_rows(device, operator, case):
 
 def assert_refused(device, operator, arguments, message):
     """An error on the CPU; in CUDA, NaN and a backward pass that reads nothing wild."""
-    if device.type == "cpu":
+    if in_cuda(device):
+        assert results_of(operator, arguments.values())[0].isnan().all()
+        torch.get_device_module(device).synchronize()
+    else:
         with pytest.raises(ValueError, match=message):
             operator(**arguments)
-    else:
-        assert results_of(operator, arguments.values())[0].isnan().all()
-        torch.cuda.synchronize()
 
 
 @both

@@ -15,6 +15,7 @@ from tests.ext.accuracy import (
     sliced,
     transposed,
 )
+from tests.ext.conftest import in_cuda
 from tests.ext.loss_cases import leaf, supcon_case
 
 CLASS_IDS = [(0, 1, 2, 3), (5,), (-7, 2**40, 2**40 + 2**32, 0), (0, 1, -100)]
@@ -61,6 +62,11 @@ def test_odd_widths(device, dtype, width):
 @pytest.mark.parametrize("dtype", SINGLE_AND_HALF)
 def test_rows_of_several_strips(device, dtype):
     assert_matches_reference(supcon_case(device, dtype, 1300, 16))
+
+
+def test_wide_half_rows_of_several_strips(device):
+    """A GPU's strips are taller, and half precision takes them only above width 128."""
+    assert_matches_reference(supcon_case(device, torch.bfloat16, 2203, 136))
 
 
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
@@ -173,11 +179,11 @@ def either_path(request, monkeypatch):
 
 def assert_refused(device, message, *arguments, **options):
     """A GPU cannot raise without being waited for, so there the loss is NaN."""
-    if device.type == "cpu":
+    if in_cuda(device):
+        assert supcon_loss(*arguments, **options).isnan()
+    else:
         with pytest.raises(ValueError, match=message):
             supcon_loss(*arguments, **options)
-    else:
-        assert supcon_loss(*arguments, **options).isnan()
 
 
 @pytest.mark.usefixtures("either_path")

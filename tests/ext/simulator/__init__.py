@@ -1,0 +1,32 @@
+"""A pytest plugin under which the `device` fixture's CPU tensors go to the CUDA kernels.
+
+The kernels are compiled as C++ for an sm_80 GPU that runs on the CPU, and each of their accesses is
+checked for bounds, alignment, races and unwritten memory. It needs GCC 12 or later, on Linux.
+"""
+
+import os
+
+import torch
+
+from clstance_ext import build
+from tests.ext.simulator.compiling import build_library
+
+# torch has the products into a wider type only in CUDA.
+widening = torch.library.Library("aten", "IMPL")
+
+
+def widened_mm(left, right, dtype, *, out):
+    return out.copy_(left.to(dtype) @ right.to(dtype))
+
+
+def widened_addmm(base, left, right, dtype, *, beta=1, alpha=1, out):
+    return out.copy_(beta * base + alpha * left.to(dtype) @ right.to(dtype))
+
+
+def pytest_configure():
+    os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"  # each buffer is then its own allocation
+    library = build_library()
+    torch.ops.load_library(library)  # now, so that every tensor comes from its allocator
+    build.find_or_build = lambda: library
+    widening.impl("mm.dtype_out", widened_mm, "CPU")
+    widening.impl("addmm.dtype_out", widened_addmm, "CPU")
