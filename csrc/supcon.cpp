@@ -12,10 +12,13 @@
 namespace clstance {
 namespace {
 
-// A strip holds about this many pairs. Too few rows make poor products, and too many leave little
-// for symmetry to save.
-constexpr int64_t kCpuStripPairs = 1 << 20, kGpuStripPairs = 1 << 25;
-constexpr int64_t kLeastStripRows = 256, kMostStripRows = 2048;
+// Too few rows make poor products, and too many leave little for symmetry to save.
+int64_t strip_height(int64_t count, const Tensor& like) {
+  constexpr int64_t kGpuPairs = 1 << 25;
+  const int64_t most = like.is_cuda() ? std::clamp<int64_t>(kGpuPairs / count, 256, 2048)
+                                      : std::clamp<int64_t>(count / 4, 128, 256);
+  return even_step(count, most, 8);
+}
 
 const SupconKernels& kernels_for(const Tensor& tensor) {
 #ifdef CLSTANCE_WITH_CUDA
@@ -40,9 +43,7 @@ std::pair<Tensor, LabelType> readable(const Tensor& labels) {
 void pairs_by_products(Supcon& job, const Tensor& like, bool gradient, Workspace& space) {
   const auto wide = wide_type(like), unit = like.element_size() == 2 ? at::kHalf : wide;
   const int64_t wide_size = c10::elementSize(wide), unit_size = c10::elementSize(unit);
-  const int64_t pairs = like.is_cuda() ? kGpuStripPairs : kCpuStripPairs;
-  const int64_t height =
-      even_step(job.count, std::clamp(pairs / job.count, kLeastStripRows, kMostStripRows), 8);
+  const int64_t height = strip_height(job.count, like);
   Workspace early(like);
   job.padded = round_up(job.count, 8);
   job.stride = round_up(std::max(job.width, 1), kRowUnit);
@@ -157,7 +158,7 @@ std::tuple<Tensor, Tensor> supcon_with_gradient(const Tensor& embeddings, const 
   suits_tiles(job, input) ? pairs_by_tiles(job, wanted, space)
                           : pairs_by_products(job, input, wanted, space);
 
-  Tensor gradient = at::empty({wanted ? job.count : 0, job.width}, options);
+  Tensor gradient = new_tensor({wanted ? job.count : 0, job.width}, options);
   job.gradient = gradient.data_ptr();
   kernels_for(input).finish(job);
   return {loss, gradient};
