@@ -16,7 +16,7 @@ struct Blocking {
   // On a GPU, finding such blocks means waiting for the device.
   int64_t worth_skipping;
 };
-constexpr Blocking kCpuBlocking{1024, 1024, int64_t{1} << 18};
+constexpr Blocking kCpuBlocking{cpu::kBlockSide, cpu::kBlockSide, int64_t{1} << 22};
 constexpr Blocking kGpuBlocking{4096, 8192, int64_t{1} << 29};
 
 // The tensor-core kernels keep two bits for each pair of at most this many tiles: 128 MB.
@@ -70,7 +70,7 @@ std::vector<PairBlock> regions(const Alignment& job, const Workspace& space, int
   return found;
 }
 
-// Three matrix products for each block, with one fused pass after the first.
+// A matrix product for each block and one fused pass over it, then on a GPU two more products.
 void pairs_by_products(const Alignment& job, const Tensor& like, Workspace& space) {
   const Blocking limits = like.is_cuda() ? kGpuBlocking : kCpuBlocking;
   const auto type = like.scalar_type();
@@ -89,6 +89,7 @@ void pairs_by_products(const Alignment& job, const Tensor& like, Workspace& spac
     const Matrix pairs{buffer, type, s.rows, t.rows, pitch};
     multiply(at, s, t.transposed(), Into::Replace, pairs);
     kernels_for(like).hinges(job, block, buffer, pitch);
+    if (like.is_cpu()) return;
     if (source.products) multiply(at, pairs, t, Into::Add, part(kSource, source.products));
     if (target.products) {
       multiply(at, pairs.transposed(), s, Into::Add, part(kTarget, target.products));
@@ -155,7 +156,7 @@ void visit_all_pairs(Alignment& job, const Tensor& like, const bool (&wanted)[2]
     if (!wanted[index]) continue;
     side.slabs = tiled ? slabs_for(job, index) : 1;
     const int64_t column = side.slabs * side.padded * wide, size = column * (job.stride + 1);
-    side.products = tiled ? space.bytes(size) : space.zeros(size);
+    side.products = tiled || like.is_cpu() ? space.bytes(size) : space.zeros(size);
     side.weights = static_cast<char*>(side.products) + column * job.stride;
   }
   const int64_t rows = job.sides[kSource].padded + job.sides[kTarget].padded;

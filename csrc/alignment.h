@@ -77,8 +77,10 @@ struct AlignmentKernels {
   // Bytes of working memory for `prepare`.
   int64_t (*workspace)(const Alignment&);
   // Fills everything from `scales` to `sorted_labels`, and `centre`; tallies the closed form.
+  // The CPU also clears `products` and `weights`.
   void (*prepare)(const Alignment&, void* workspace);
-  // Replaces a block's dot products (W, `pitch` apart) by coefficients; tallies, adds to `weights`.
+  // Tallies a block's dot products (W, `pitch` apart) and adds to `weights`. The CPU also adds to
+  // `products`; a GPU leaves the coefficients in place of the dot products.
   void (*hinges)(const Alignment&, const PairBlock&, void* dots, int64_t pitch);
   // Writes the gradients and the results.
   void (*finish)(const Alignment&);
@@ -87,8 +89,10 @@ struct AlignmentKernels {
 };
 
 namespace cpu {
+// The most rows of either side in a block.
+constexpr int kBlockSide = 1024;
 const AlignmentKernels& alignment_kernels();
-}
+}  // namespace cpu
 
 namespace cuda {
 const AlignmentKernels& alignment_kernels();

@@ -2,7 +2,7 @@
 // the dispatcher, an inner one that also returns the gradients; backward only scales them.
 #include "losses.h"
 
-#include <ATen/ops/empty.h>
+#include <ATen/ops/mul.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include "operator.h"
@@ -20,8 +20,8 @@ variable_list scale_gradients(at::TensorList gradients, const Tensor& factor, at
   variable_list scaled;
   for (const Tensor& gradient : gradients) {
     check_same_device(factor, "factor", gradient, "gradients");
-    scaled.push_back(factor.is_cpu() ? packed(gradient.mul(factor), type)
-                                     : at::empty(gradient.sizes(), factor.options().dtype(type)));
+    scaled.push_back(new_tensor(gradient.sizes(), factor.options().dtype(type)));
+    if (factor.is_cpu()) at::mul_out(scaled.back(), gradient, factor);
   }
 #ifdef CLSTANCE_WITH_CUDA
   if (factor.is_cuda() && !scaled.empty()) {

@@ -3,12 +3,12 @@
 #include <ATen/ops/addmm_ops.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/mm_ops.h>
-#include <c10/core/CPUAllocator.h>
 
 #include <cstdlib>
 #include <cstring>
 
 #include "cpu/narrow_products.h"
+#include "cpu/recycling.h"
 
 #ifdef CLSTANCE_WITH_CUDA
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -25,7 +25,7 @@ Workspace::Workspace(const at::Tensor& like) : on_gpu_(like.is_cuda()) {
 }
 
 void* Workspace::allocate(int64_t count) {
-  c10::Allocator* allocator = c10::GetCPUAllocator();
+  c10::Allocator* allocator = &cpu::recycler();
 #ifdef CLSTANCE_WITH_CUDA
   if (on_gpu_) allocator = c10::cuda::CUDACachingAllocator::get();
 #endif

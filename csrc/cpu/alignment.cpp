@@ -1,5 +1,9 @@
 // The alignment loss's CPU kernels.
+#include <c10/util/SmallVector.h>
+
 #include "../alignment_rows.h"
+#include "recycling.h"
+#include "subset_sums.h"
 #include "team.h"
 
 namespace clstance::cpu {
@@ -78,6 +82,17 @@ void average_columns(const Alignment& job, int first, int columns) {
   }
 }
 
+// The target's rows are numbered first.
+template <typename W>
+void clear_products(const Alignment& job, int64_t position) {
+  const int64_t targets = job.sides[kTarget].count;
+  const AlignmentSide& side = job.sides[position < targets ? kTarget : kSource];
+  if (!side.products) return;
+  if (position >= targets) position -= targets;
+  std::fill_n(static_cast<W*>(side.products) + position * job.stride, job.stride, 0);
+  static_cast<W*>(side.weights)[position] = 0;
+}
+
 void prepare(const Alignment& job, void*) {
   const int64_t rows = job.sides[kSource].count + job.sides[kTarget].count;
   for (const AlignmentSide& side : job.sides) sort_rows(side, job.ignore_index);
@@ -88,52 +103,94 @@ void prepare(const Alignment& job, void*) {
       average_columns<W>(job, first, std::min(kColumnsPerTask, job.width - first));
     };
     for_rows(average, ceil_div(job.width, kColumnsPerTask), rows * kColumnsPerTask);
-    *job.tallies.data = tally_rows(CentreRow<W>{job}, rows, job.width);
+    const auto centre = [&, work = CentreRow<W>{job}](Lanes lanes, int64_t position) {
+      clear_products<W>(job, position);
+      return work(lanes, position);
+    };
+    *job.tallies.data = tally_rows(centre, rows, job.width);
   });
 }
 
+// The pairs of a block that have one coefficient, with each side's rows as the matrix's rows.
+struct Marked {
+  double coefficient;
+  BitMatrix by_side[2];
+};
+
+// Marks the pairs of source rows 32g to 32g + 31.
 template <typename W>
-Tally hinge_row(const Alignment& job, const PairBlock& block, int64_t position, W* dots) {
+Tally hinge_group(const Alignment& job, const PairBlock& block, const W* dots, int64_t pitch,
+                  int64_t g, const Marked& pushed, const Marked& pulled) {
   const AlignmentSide &source = job.sides[kSource], &target = job.sides[kTarget];
-  const W square = static_cast<const W*>(source.squares)[position], margin = job.margin;
   const W* squares = static_cast<const W*>(target.squares) + block.begin[kTarget];
-  const int64_t label = source.sorted_labels[position];
   const int64_t* labels = target.sorted_labels + block.begin[kTarget];
-  const int pulled = bucket_of(label, job.ignore_index) == kOtherLabels;
-  const int columns = block.size(kTarget);
-  W equal = 0, separation = 0, weight = 0, magnitude = 0;
-#pragma omp simd reduction(+ : equal, separation, weight, magnitude)
-  for (int j = 0; j < columns; ++j) {
-    const W distance = square + squares[j] - 2 * dots[j];
-    const auto cost = pair_cost(distance, margin, label == labels[j], pulled);
-    dots[j] = cost.coefficient;
-    equal += cost.equal;
-    separation += cost.separation;
-    weight += cost.coefficient;
-    magnitude += std::abs(cost.coefficient);
+  const int columns = block.size(kTarget), words = pushed.by_side[kTarget].pitch();
+  uint32_t *pushes = pushed.by_side[kTarget].group(g), *pulls = pulled.by_side[kTarget].group(g);
+  std::fill_n(pushes, words, 0);
+  std::fill_n(pulls, words, 0);
+  // By column, to keep a reduction out of the loop: see Lanes::sum.
+  W equal[kBlockSide], separation[kBlockSide];
+  std::fill_n(equal, columns, 0);
+  std::fill_n(separation, columns, 0);
+  for (int64_t i = g * kWordBits; i < std::min((g + 1) * kWordBits, block.size(kSource)); ++i) {
+    const int64_t position = block.begin[kSource] + i, label = source.sorted_labels[position];
+    const W square = static_cast<const W*>(source.squares)[position], margin = job.margin;
+    const W* own = dots + i * pitch;
+    const int by_pairs = bucket_of(label, job.ignore_index) == kOtherLabels;
+    const uint32_t bit = 1u << i % kWordBits;
+#pragma omp simd
+    for (int j = 0; j < columns; ++j) {
+      const W distance = square + squares[j] - 2 * own[j];
+      const auto cost = pair_cost(distance, margin, label == labels[j], by_pairs);
+      equal[j] += cost.equal;
+      separation[j] += cost.separation;
+      pushes[j] |= cost.coefficient < 0 ? bit : 0;
+      pulls[j] |= cost.coefficient > 0 ? bit : 0;
+    }
   }
-  if (source.weights) static_cast<W*>(source.weights)[position] += weight;
-  return {{equal, separation, (magnitude - weight) / 4, (magnitude + weight) / 4, 0}};
+  const auto total = [&](const W* costs) {
+    return Lanes{}.sum(columns, [&](int j) { return costs[j]; });
+  };
+  const auto count = [&](const Marked& marked) -> double {
+    const uint32_t* bits = marked.by_side[kTarget].group(g);
+    if (source.products) transpose_group(marked.by_side[kTarget], g, marked.by_side[kSource]);
+    return Lanes{}.sum(words, [&](int j) { return count_bits(bits[j]); });
+  };
+  return {{total(equal), total(separation), count(pushed), count(pulled), 0}};
+}
+
+template <typename W>
+void add_products(const Alignment& job, const PairBlock& block, const Marked& marked) {
+  c10::SmallVector<SubsetSums, 2> all;
+  for (int index : {kTarget, kSource}) {  // the order in which threads share the rows elsewhere
+    const AlignmentSide& side = job.sides[index];
+    if (!side.products) continue;
+    const int64_t top = block.begin[index], left = block.begin[1 - index];
+    all.push_back({marked.by_side[index], marked.coefficient,
+                   static_cast<const W*>(job.sides[1 - index].rows) + left * job.stride,
+                   static_cast<W*>(side.products) + top * job.stride,
+                   static_cast<W*>(side.weights) + top});
+  }
+  add_subset_sums(job.scalar, job.stride, {all.data(), all.size()});
 }
 
 void hinges(const Alignment& job, const PairBlock& block, void* dots, int64_t pitch) {
   const int64_t rows = block.size(kSource), columns = block.size(kTarget);
+  const int64_t groups = ceil_div(rows, kWordBits), size = groups * round_up(columns, kWordBits);
+  const c10::DataPtr memory = recycler().allocate(4 * size * sizeof(uint32_t));
+  const auto marks = [&](double coefficient, int place) {
+    uint32_t* words = static_cast<uint32_t*>(memory.get()) + 2 * size * place;
+    return Marked{coefficient, {{words, rows, columns}, {words + size, columns, rows}}};
+  };
+  const Marked pushed = marks(-2, 0), pulled = marks(2, 1);
   with_wide_type(job.scalar, [&]<typename W>(W) {
-    const auto hinge = [&](Lanes, int64_t row) {
-      return hinge_row(job, block, block.begin[kSource] + row, static_cast<W*>(dots) + row * pitch);
+    const auto mark = [&](Lanes, int64_t g) {
+      return hinge_group(job, block, static_cast<const W*>(dots), pitch, g, pushed, pulled);
     };
-    *job.tallies.data += tally_rows(hinge, rows, columns);
-    if (!job.sides[kTarget].weights) return;
-    const auto add_columns = [&](Lanes lanes, int64_t task) {
-      const int64_t first = task * kColumnsPerTask;
-      const int count = std::min<int64_t>(kColumnsPerTask, columns - first);
-      W* weights = static_cast<W*>(job.sides[kTarget].weights) + block.begin[kTarget] + first;
-      for (int64_t row = 0; row < rows; ++row) {
-        const W* coefficients = static_cast<const W*>(dots) + row * pitch + first;
-        lanes.fill(weights, count, [&](int j) { return weights[j] + coefficients[j]; });
-      }
-    };
-    for_rows(add_columns, ceil_div(columns, kColumnsPerTask), rows * kColumnsPerTask);
+    const Tally tally = tally_rows(mark, groups, 4 * kWordBits * columns);
+    *job.tallies.data += tally;
+    if (tally[kActiveHinges] > 0) add_products<W>(job, block, pushed);
+    if (tally[kEqualPairs] > 0) add_products<W>(job, block, pulled);
   });
 }
 

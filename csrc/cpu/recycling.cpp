@@ -13,7 +13,7 @@
 namespace clstance::cpu {
 namespace {
 
-constexpr size_t kLeastBytes = 1 << 20;
+constexpr size_t kLeastBytes = 1 << 17;
 #ifdef __SANITIZE_ADDRESS__
 constexpr size_t kKeptBytes = 0;  // or it could not see the ends of a block, or its last use
 #else
@@ -85,9 +85,11 @@ class Recycler final : public c10::Allocator {
 
 }  // namespace
 
+c10::Allocator& recycler() { return Recycler::instance(); }
+
 at::Tensor recycled_tensor(at::IntArrayRef shape, at::ScalarType type) {
   const c10::DispatchKeySet keys(c10::DispatchKey::CPU);
-  return at::detail::empty_generic(shape, &Recycler::instance(), keys, type, std::nullopt);
+  return at::detail::empty_generic(shape, &recycler(), keys, type, std::nullopt);
 }
 
 }  // namespace clstance::cpu

@@ -7,6 +7,7 @@
 namespace clstance::cpu {
 
 // Like at::empty, but a large tensor gets the memory of a recently freed one if there is any.
+c10::Allocator& recycler();
 at::Tensor recycled_tensor(at::IntArrayRef shape, at::ScalarType type);
 
 }  // namespace clstance::cpu

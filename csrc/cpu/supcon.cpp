@@ -1,21 +1,10 @@
 // The supervised contrastive loss's CPU kernels.
-#include <bit>
-
 #include "../supcon_rows.h"
 #include "decay.h"
 #include "team.h"
 
 namespace clstance::cpu {
 namespace {
-
-// Unlike std::popcount, this vectorises on every processor.
-inline int count_bits(uint32_t word) {
-  word -= (word >> 1) & 0x55555555;
-  word = (word & 0x33333333) + ((word >> 2) & 0x33333333);
-  word = (word + (word >> 4)) & 0x0f0f0f0f;
-  word += word >> 8;
-  return (word + (word >> 16)) & 0x3f;
-}
 
 void check_labels(const Supcon& job) {
   for (int64_t index = 0; index < job.count * job.label_count; ++index) {

@@ -28,10 +28,11 @@ struct Lanes {
 #pragma omp simd
       for (int i = 0; i < kRun; ++i) partial[i] += term(first + i);
     }
+    // No reduction takes a term: GCC 12 can get one wrong in a loop whose types differ in width.
+#pragma omp simd
+    for (int i = 0; i < width - whole; ++i) partial[i] += term(whole + i);
 #pragma omp simd reduction(+ : total)
     for (int i = 0; i < kRun; ++i) total += partial[i];
-#pragma omp simd reduction(+ : total)
-    for (int d = whole; d < width; ++d) total += term(d);
     return total;
   }
 
@@ -43,6 +44,15 @@ struct Lanes {
 
   bool leads() const { return true; }
 };
+
+// Unlike std::popcount, this vectorises on every processor.
+inline int count_bits(uint32_t word) {
+  word -= (word >> 1) & 0x55555555;
+  word = (word & 0x33333333) + ((word >> 2) & 0x33333333);
+  word = (word + (word >> 4)) & 0x0f0f0f0f;
+  word += word >> 8;
+  return (word + (word >> 16)) & 0x3f;
+}
 
 // with_wide_type(scalar, [&]<typename W>(W) { ... });
 template <typename Body>

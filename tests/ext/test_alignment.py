@@ -80,6 +80,21 @@ def test_sides_of_several_blocks(device, dtype, n, m):
     assert_matches_reference(on_a_grid(alignment_case(device, dtype, n, m, 12, ids)))
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
+@pytest.mark.parametrize("threads", [1, 3, 16])
+def test_any_number_of_threads(dtype, threads, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(threads)
+    assert_matches_reference(on_a_grid(alignment_case("cpu", dtype, 700, 333, 40, (0, 9, 9, 10))))
+
+
+def test_few_active_hinges(device):
+    source, target, *labels = on_a_grid(alignment_case(device, n=300, m=270))
+    parts = alignment_parts(source, target, *labels, 0.25 + 2**-11)
+    assert 0 < parts.active_share < 0.01
+    assert_matches_reference((source, target, *labels), margin=0.25 + 2**-11)
+
+
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(
     dtype=st.sampled_from(DTYPES),

@@ -7,9 +7,11 @@ from typing import NamedTuple
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from clstance_ext import alignment_loss, alignment_parts, reference, supcon_loss
 from tests.ext.accuracy import results_of
+from tests.ext.conftest import in_cuda
 from tests.ext.loss_cases import alignment_case, on_a_grid, supcon_case
 
 
@@ -126,11 +128,31 @@ def count_products(function, *arguments):
     return sum(event.name in {"aten::mm", "aten::addmm"} for event in profile.events())
 
 
+class GradientRows(TorchDispatchMode):
+    """Records how many rows of each gradient a loss's kernels make beside its value."""
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        if operator.name().endswith("_loss"):  # only inference mode shows it undecomposed
+            with self:
+                return operator.decompose(*arguments)
+        results = operator(*arguments, **options or {})
+        if "_with_gradient" in operator.name():
+            self.rows = [len(result) for result in results if result.dim() == 2]
+        return results
+
+
+def gradient_rows(function, *arguments):
+    with GradientRows() as recorder:
+        function(*arguments)
+    return recorder.rows
+
+
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_no_gradient_is_computed_without_grad_mode(device, loss, mode):
     case = loss.case(device, torch.float64)
-    assert count_products(loss.function, *case) == 3
+    assert all(gradient_rows(loss.function, *case))
     with mode():
+        assert not any(gradient_rows(loss.function, *case))
         assert count_products(loss.function, *case) == 1
         quiet = loss.function(*case)
     assert not quiet.requires_grad
@@ -143,9 +165,11 @@ def test_no_gradient_is_computed_for_a_fixed_side(device, dtype, side):
     both = results_of(alignment_loss, case)
     case[side] = case[side].detach()
     assert_equal(results_of(alignment_loss, case), [both[0], both[2 - side]])
+    assert gradient_rows(alignment_loss, *case) == [[0, 140], [200, 0]][side]
     small = list(alignment_case(device, torch.float64))
     small[side].requires_grad_(False)
-    assert count_products(alignment_loss, *small) == 2
+    # The CPU makes these gradients without a matrix product.
+    assert count_products(alignment_loss, *small) == (2 if in_cuda(device) else 1)
 
 
 def test_results_repeat_bit_for_bit(device, loss, dtype, monkeypatch):
