@@ -160,7 +160,8 @@ CLSTANCE_SHARED EntryGradient<W> entry_gradient(const Entry<W>& entry, const Pai
 namespace cpu {
 
 void bilinear_forward(const Bilinear& problem, void* scores);
-void bilinear_backward(const Bilinear& problem, const void* score_gradient);
+// On both devices the query gradient is [segments, slices, width]; the caller adds up the slices.
+void bilinear_backward(const Bilinear& problem, const void* score_gradient, int64_t slices);
 void hops_forward(const Hops& hops, void* output, void* q);
 void hops_backward(const Hops& hops, const HopsGradients& gradients);
 
@@ -182,7 +183,6 @@ void small_products(Scalar scalar, const Products& products, Stream stream);
 
 // `part_is_bad` is scratch space for kParts flags.
 void bilinear_forward(const Bilinear& problem, int64_t* part_is_bad, void* scores, Stream stream);
-// The query gradient is [segments, slices, width], and the caller adds up the slices.
 void bilinear_backward(const Bilinear& problem, const void* score_gradient, int64_t slices,
                        Stream stream);
 void hops_forward(const Hops& hops, void* output, void* q, Stream stream);

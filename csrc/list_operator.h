@@ -1,4 +1,4 @@
-// Argument checks and autograd for an operator whose arguments are all tensors.
+// Argument checks and dispatch for an operator whose arguments are all tensors.
 //
 // The public operator calls two inner ones through the dispatcher, so that torch.compile sees them:
 //   forward(inputs) -> the outputs, then whatever else backward needs
@@ -6,16 +6,12 @@
 //       -> the wanted gradients, in order
 #pragma once
 
-#include <torch/csrc/autograd/custom_function.h>
-
 #include <array>
 #include <string_view>
 
-#include "operator.h"
+#include "autograd.h"
 
 namespace clstance {
-
-using Tensors = std::vector<Tensor>;
 
 // `shape` is such as "[C, Q]": sizes that share a letter must be equal.
 struct Argument {
@@ -49,6 +45,20 @@ inline void check_arguments(at::ArrayRef<Argument> arguments, at::TensorList ten
   }
 }
 
+inline void define_inner_operators(torch::Library& library, const std::string& name,
+                                   Tensors (*forward)(at::TensorList),
+                                   Tensors (*backward)(at::TensorList, at::TensorList, int64_t)) {
+  const auto define = [&](const char* suffix, const char* arguments, auto kernel) {
+    library.def((name + suffix + arguments + " -> Tensor[]").c_str());
+    library.impl((name + suffix).c_str(), c10::DispatchKey::CPU, kernel);
+#ifdef CLSTANCE_WITH_CUDA
+    library.impl((name + suffix).c_str(), c10::DispatchKey::CUDA, kernel);
+#endif
+  };
+  define("_forward", "(Tensor[] inputs)", forward);
+  define("_backward", "(Tensor[] saved, Tensor[] incoming, int wanted)", backward);
+}
+
 struct ListOperator {
   const char* name;
   size_t inputs, outputs;
@@ -66,43 +76,15 @@ struct ListOperator {
   std::string inner(const char* suffix) const { return std::string("clstance::") + name + suffix; }
 };
 
-template <const ListOperator& (*find)()>
-struct ListFunction : torch::autograd::Function<ListFunction<find>> {
-  static Tensors forward(torch::autograd::AutogradContext* context, at::TensorList inputs) {
-    const ListOperator& op = find();
-    const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    Tensors results = op.forward.call(inputs), saved = inputs.vec();
-    saved.insert(saved.end(), results.begin() + op.outputs, results.end());
-    context->save_for_backward(std::move(saved));
-    results.resize(op.outputs);
-    return results;
-  }
-
-  static Tensors backward(torch::autograd::AutogradContext* context, const Tensors& incoming) {
-    const ListOperator& op = find();
-    refuse_second_derivative(op.name);
-    int64_t wanted = 0;
-    for (size_t i = 0; i < op.inputs; ++i) wanted |= int64_t{context->needs_input_grad(i)} << i;
-    const Tensors saved = context->get_saved_variables();
-    const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    Tensors found = op.backward.call(saved, incoming, wanted), gradients(op.inputs);
-    for (size_t i = 0, next = 0; i < op.inputs; ++i) {
-      if (wanted >> i & 1) gradients[i] = std::move(found[next++]);
-    }
-    return gradients;
-  }
-};
-
 // The CPU kernels have no half types: widening first is faster there than half-precision products.
-template <const ListOperator& (*find)()>
-Tensors apply_operator(at::TensorList inputs) {
+inline Tensors apply_operator(const ListOperator& op, at::TensorList inputs) {
   const auto type = inputs[0].scalar_type();
-  if (!inputs[0].is_cpu() || type == wide_type(inputs[0])) return ListFunction<find>::apply(inputs);
+  if (!inputs[0].is_cpu() || type == wide_type(inputs[0])) return with_backward(op, inputs);
   Tensors wide = inputs.vec();
   for (Tensor& input : wide) {
     if (input.is_floating_point()) input = input.to(at::kFloat);
   }
-  Tensors outputs = ListFunction<find>::apply(at::TensorList(wide));
+  Tensors outputs = with_backward(op, wide);
   for (Tensor& output : outputs) output = output.to(type);
   return outputs;
 }

@@ -3,21 +3,17 @@
 #include "losses.h"
 
 #include <ATen/ops/mul.h>
-#include <torch/csrc/autograd/custom_function.h>
 
-#include "operator.h"
+#include "autograd.h"
 #include "scale_gradient.h"
 
 namespace clstance {
 namespace {
 
-using torch::autograd::AutogradContext;
-using torch::autograd::variable_list;
-
-variable_list scale_gradients(at::TensorList gradients, const Tensor& factor, at::ScalarType type) {
+Tensors scale_gradients(at::TensorList gradients, const Tensor& factor, at::ScalarType type) {
   TORCH_CHECK_VALUE(gradients.size() <= 2 && factor.numel() == 1,
                     "expected at most two gradients and one factor");
-  variable_list scaled;
+  Tensors scaled;
   for (const Tensor& gradient : gradients) {
     check_same_device(factor, "factor", gradient, "gradients");
     scaled.push_back(new_tensor(gradient.sizes(), factor.options().dtype(type)));
@@ -39,36 +35,6 @@ variable_list scale_gradients(at::TensorList gradients, const Tensor& factor, at
 #endif
   return scaled;
 }
-
-// Gives a loss the gradients that were computed with it. The inputs only tie it to the graph.
-struct KnownGradients : torch::autograd::Function<KnownGradients> {
-  struct Results {
-    const char* name;
-    Tensor loss;
-    variable_list gradients;
-  };
-
-  static Tensor forward(AutogradContext* context, at::TensorList inputs, const Results* results) {
-    context->save_for_backward(results->gradients);
-    context->saved_data["name"] = results->name;
-    context->saved_data["type"] = inputs[0].scalar_type();
-    return results->loss;
-  }
-
-  static variable_list backward(AutogradContext* context, const variable_list& incoming) {
-    static const auto scale =
-        find_operator<decltype(scale_gradients)>("clstance::_scale_gradients");
-    refuse_second_derivative(context->saved_data["name"].toStringRef().c_str());
-    const at::AutoDispatchBelowADInplaceOrView below_autograd;
-    const auto type = context->saved_data["type"].toScalarType();
-    variable_list gradients = scale.call(context->get_saved_variables(), incoming[0], type);
-    for (size_t index = 0; index < gradients.size(); ++index) {
-      if (!context->needs_input_grad(index)) gradients[index].reset();
-    }
-    gradients.emplace_back();
-    return gradients;
-  }
-};
 
 // Forward-mode derivatives would otherwise be dropped in silence.
 bool needs_gradient(const Tensor& input, const char* name) {
@@ -95,8 +61,8 @@ Tensor alignment_loss(const Tensor& source, const Tensor& target, const Tensor& 
       call_below_autograd(inner, source, target, source_labels, target_labels, margin, paired,
                           normalize, ignore_index, for_source, for_target);
   if (!for_source && !for_target) return loss;
-  const KnownGradients::Results results{"alignment_loss", loss, {source_gradient, target_gradient}};
-  return KnownGradients::apply(at::TensorList({source, target}), &results);
+  return with_gradients("alignment_loss", loss, {source, target},
+                        {source_gradient, target_gradient});
 }
 
 Tensor supcon_loss(const Tensor& embeddings, const Tensor& labels, double temperature,
@@ -108,8 +74,7 @@ Tensor supcon_loss(const Tensor& embeddings, const Tensor& labels, double temper
   const auto [loss, gradient] = call_below_autograd(inner, embeddings, labels, temperature, weights,
                                                     groups, ignore_index, wanted);
   if (!wanted) return loss;
-  const KnownGradients::Results results{"supcon_loss", loss, {gradient}};
-  return KnownGradients::apply(at::TensorList(embeddings), &results);
+  return with_gradients("supcon_loss", loss, embeddings, {gradient});
 }
 
 void implement(torch::Library& library) {

@@ -1,4 +1,4 @@
-// What the torch side of every operator shares: argument checks, types, streams and autograd rules.
+// What the torch side of every operator shares: argument checks, types and streams.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -18,6 +18,7 @@
 namespace clstance {
 
 using at::Tensor;
+using Tensors = std::vector<Tensor>;
 
 inline Scalar scalar_of(const Tensor& tensor) {
   switch (tensor.scalar_type()) {
@@ -56,15 +57,6 @@ inline void check_same_device(const Tensor& tensor, const char* name, const Tens
                               const char* other_name) {
   TORCH_CHECK_VALUE(tensor.device() == other.device(), name, " is on ", tensor.device(), ", but ",
                     other_name, " is on ", other.device(), ": move them to one device");
-}
-
-// Call first in backward, where grad mode is on only under create_graph. The kernels' gradients
-// have no graph, so a second derivative through them would silently be wrong.
-inline void refuse_second_derivative(const char* name) {
-  TORCH_CHECK_NOT_IMPLEMENTED(!at::GradMode::is_enabled(), name,
-                              " has no second derivative: leave out create_graph=True, or use "
-                              "clstance_ext.reference.",
-                              name);
 }
 
 // A handle for calling `name` through the dispatcher, which lets torch.compile trace the call.

@@ -226,23 +226,27 @@ void bilinear_forward(const Bilinear& problem, void* scores) {
   });
 }
 
-void bilinear_backward(const Bilinear& problem, const void* score_gradient) {
+void bilinear_backward(const Bilinear& problem, const void* score_gradient, int64_t slices) {
   with_float_type(problem.scalar, [&]<typename T>(T) {
     const Rows<T> rows{problem.memory};
     const T* g = static_cast<const T*>(score_gradient);
     const Segments& segments = problem.segments;
     const Write once = final_write<T>(segments.rows, {problem.memory});
-    in_parallel(segments.count, segments.rows * problem.memory.width,
-                [&](auto bytes, int64_t begin, int64_t end) {
-                  for (int64_t b = begin; b < end; ++b) {
-                    const int64_t first = segments.offsets[b], last = segments.offsets[b + 1];
-                    rows.to_query(bytes, b, false, first, last - first,
-                                  [&](int64_t j) { return g[first + j]; });
-                    for (int64_t j = first; j < last; ++j) {
-                      rows.to_passage(bytes, j, once, {g[j]}, {rows.query(b)});
-                    }
-                  }
-                });
+    const auto run = [&](auto bytes, int64_t begin, int64_t end) {
+      for (int64_t part = begin; part < end; ++part) {
+        const int64_t b = part / slices, start = segments.offsets[b];
+        const auto edge = [&](int64_t slice) {
+          return start + (segments.offsets[b + 1] - start) * slice / slices;
+        };
+        const int64_t first = edge(part % slices), last = edge(part % slices + 1);
+        rows.to_query(bytes, part, false, first, last - first,
+                      [&](int64_t j) { return g[first + j]; });
+        for (int64_t j = first; j < last; ++j) {
+          rows.to_passage(bytes, j, once, {g[j]}, {rows.query(b)});
+        }
+      }
+    };
+    in_parallel(segments.count * slices, segments.rows * problem.memory.width, run);
   });
 }
 

@@ -98,6 +98,9 @@ def test_widths(device, dtype, width):
 
 
 def test_long_uneven_segments(device):
+    only_evidence = bilinear_case(device, lengths=[2500, 0, 3, 700])
+    only_evidence |= {name: only_evidence[name].detach() for name in ("claims", "matrix")}
+    check(bilinear_scores, only_evidence)
     check(bilinear_scores, bilinear_case(device, lengths=[2500, 0, 3, 700]))
     check(bilinear_scores, bilinear_case(device, torch.bfloat16, lengths=[2500, 0, 3, 700]))
     check(memory_hops, hops_case(device, lengths=[2500, 0, 3, 700]))
@@ -107,6 +110,17 @@ def test_many_pairs_over_few_texts(device):
     pairs = [(claim, document) for claim in range(150) for document in range(120)]
     lengths = [document % 3 for document in range(120)]
     check(memory_hops, hops_case(device, torch.float64, lengths, pairs))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("claims", "documents"), [(1, 50), (50, 1), (2, 3)])
+def test_a_text_in_hundreds_of_pairs(device, dtype, claims, documents):
+    pairs = [(pair % claims, pair // 7 % documents) for pair in range(900)]
+    arguments = hops_case(device, dtype, [(3 + n) % 4 for n in range(documents)], pairs)
+    check(memory_hops, arguments)
+    check(memory_hops, {n: v if n == "passage_cnn" else v.detach() for n, v in arguments.items()})
+    arguments["document_index"][5] = documents
+    assert_refused(device, memory_hops, arguments, r"document_index\[5\]")
 
 
 def test_many_claims(device):
