@@ -187,4 +187,14 @@ CPU_CASES = [
     *(Case(hops, (pairs, 9), torch.float32) for pairs in (64, 4096)),
     Case(hops, (4096, 9, by_sums), torch.float32),
     Case(bilinear, (4096, 9, 300), torch.float32),
+    # Other sizes, widths and types.
+    *(
+        Case(alignment, sizes, torch.float32)
+        for sizes in [square(256), square(2048, 64), square(64, 1024), (4096, 32, 506)]
+    ),
+    Case(alignment, (*square(1024, 1024), BALANCED), torch.float32),
+    *(Case(supcon, sizes, torch.float32) for sizes in [(1024, 128), (2048, 64), (256, 1024)]),
+    Case(hops, (512, 9, by_sums), torch.float32),
+    *(Case(bilinear, sizes, torch.float32) for sizes in [(512, 9, 1024), (1, 50000, 384)]),
+    Case(bilinear, (16, 1024, 1024), torch.float16),
 ]
