@@ -19,14 +19,24 @@ constexpr int kTileRows = 6, kBlockRows = 32 * kTileRows;
 constexpr int kMostDepth = 320, kTransposedDepth = 128;
 constexpr int64_t kTermsPerThread = 1 << 19;
 
+using Four = FloatVector<16>::Type;
+
+template <int First>
+Four interleave(Four a, Four b) {
+  return Four{a[First], b[First], a[First + 1], b[First + 1]};
+}
+
 // out[column][row] = from[row][column], for four of each.
 inline void transpose(const float* from, int64_t from_stride, float* out, int out_stride) {
-  using Four = FloatVector<16>::Type;
-  for (int column = 0; column < 4; ++column) {
-    *(Four*)(out + column * out_stride) =
-        Four{from[column], from[from_stride + column], from[2 * from_stride + column],
-             from[3 * from_stride + column]};
+  Four rows[4];
+  for (int row = 0; row < 4; ++row) rows[row] = *(const Four*)(from + row * from_stride);
+  // Interleaving the first half of the rows with the second, twice, transposes them.
+  for (int pass = 0; pass < 2; ++pass) {
+    const Four a = rows[0], b = rows[1], c = rows[2], d = rows[3];
+    rows[0] = interleave<0>(a, c), rows[1] = interleave<2>(a, c);
+    rows[2] = interleave<0>(b, d), rows[3] = interleave<2>(b, d);
   }
+  for (int row = 0; row < 4; ++row) *(Four*)(out + row * out_stride) = rows[row];
 }
 
 template <int Bytes>

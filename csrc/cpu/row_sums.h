@@ -6,7 +6,6 @@
 #endif
 
 #include <cstdint>
-#include <cstring>
 
 #include "dispatch.h"
 
@@ -22,11 +21,15 @@ inline void finish_streams() {
 #endif
 }
 
+// With memcpy in its place, GCC moves wide vectors through the stack in halves.
+template <typename Vector>
+struct [[gnu::packed, gnu::may_alias]] Unaligned {
+  Vector vector;
+};
+
 template <typename Vector>
 Vector load(const void* from) {
-  Vector vector;
-  std::memcpy(&vector, from, sizeof vector);
-  return vector;
+  return static_cast<const Unaligned<Vector>*>(from)->vector;
 }
 
 template <typename Vector>
@@ -40,7 +43,7 @@ void store(void* to, const Vector& vector, [[maybe_unused]] Write write) {
     return;
   }
 #endif
-  std::memcpy(to, &vector, sizeof vector);
+  static_cast<Unaligned<Vector>*>(to)->vector = vector;
 }
 
 template <int Bytes, typename T>
@@ -72,13 +75,16 @@ void combine(VectorBytes<Bytes>, T* out, int64_t width, Write write, int64_t cou
     constexpr int kLanes = sizeof(Vector) / sizeof(T);
     for (; i + Vectors * kLanes <= width; i += Vectors * kLanes) {
       Vector sums[Vectors] = {};
-      for (int v = 0; write == Write::Add && v < Vectors; ++v) {
-        sums[v] = load<Vector>(out + i + v * kLanes);
+      if (write == Write::Add) {
+#pragma GCC unroll 4
+        for (int v = 0; v < Vectors; ++v) sums[v] = load<Vector>(out + i + v * kLanes);
       }
       for (int64_t j = 0; j < count; ++j) {
         const T factor = weight(j), *from = row(j) + i;
+#pragma GCC unroll 4
         for (int v = 0; v < Vectors; ++v) sums[v] += factor * load<Vector>(from + v * kLanes);
       }
+#pragma GCC unroll 4
       for (int v = 0; v < Vectors; ++v) store(out + i + v * kLanes, sums[v], write);
     }
   };

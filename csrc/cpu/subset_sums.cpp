@@ -4,6 +4,7 @@
 #include "subset_sums.h"
 
 #include <bit>
+#include <cstring>
 
 #include "row_sums.h"
 #include "team.h"

@@ -61,7 +61,7 @@ void with_wide_type(Scalar scalar, const Body& body) {
 }
 
 // How many rows of `cost` elements are worth waking a thread for.
-inline int64_t rows_per_task(int64_t cost) { return ceil_div(1 << 17, std::max<int64_t>(cost, 1)); }
+inline int64_t rows_per_task(int64_t cost) { return ceil_div(1 << 15, std::max<int64_t>(cost, 1)); }
 
 template <typename Row>
 void for_rows(const Row& work, int64_t rows, int64_t cost) {
