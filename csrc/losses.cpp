@@ -2,8 +2,6 @@
 // the dispatcher, an inner one that also returns the gradients; backward only scales them.
 #include "losses.h"
 
-#include <ATen/ops/mul.h>
-
 #include "autograd.h"
 #include "scale_gradient.h"
 
@@ -11,28 +9,27 @@ namespace clstance {
 namespace {
 
 Tensors scale_gradients(at::TensorList gradients, const Tensor& factor, at::ScalarType type) {
-  TORCH_CHECK_VALUE(gradients.size() <= 2 && factor.numel() == 1,
-                    "expected at most two gradients and one factor");
+  TORCH_CHECK_VALUE(!gradients.empty() && gradients.size() <= 2 && factor.numel() == 1,
+                    "expected one or two gradients and one factor");
+  const c10::DeviceGuard device(factor.device());
+  const auto wide = type == at::kDouble ? at::kDouble : at::kFloat;
   Tensors scaled;
-  for (const Tensor& gradient : gradients) {
-    check_same_device(factor, "factor", gradient, "gradients");
-    scaled.push_back(new_tensor(gradient.sizes(), factor.options().dtype(type)));
-    if (factor.is_cpu()) at::mul_out(scaled.back(), gradient, factor);
+  Tensor values[2];
+  Scaling scalings[2] = {};
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    check_same_device(factor, "factor", gradients[i], "gradients");
+    values[i] = packed(gradients[i], wide);
+    scaled.push_back(new_tensor(values[i].sizes(), factor.options().dtype(type)));
+    scalings[i] = {values[i].const_data_ptr(), scaled[i].data_ptr(), scaled[i].numel()};
   }
-#ifdef CLSTANCE_WITH_CUDA
-  if (factor.is_cuda() && !scaled.empty()) {
-    const c10::DeviceGuard device(factor.device());
-    const auto wide = wide_type(scaled[0]);
-    Tensor values[2];
-    cuda::Scaling scalings[2] = {};
-    for (size_t i = 0; i < scaled.size(); ++i) {
-      values[i] = packed(gradients[i], wide);
-      scalings[i] = {values[i].const_data_ptr(), scaled[i].data_ptr(), scaled[i].numel()};
-    }
-    cuda::scale_gradients(scalar_of(scaled[0]), scalings[0], scalings[1],
-                          packed(factor, wide).const_data_ptr(), stream_of(factor));
+  const Tensor by = packed(factor, wide);
+  const Scalar scalar = scalar_of(scaled[0]);
+  if (factor.is_cpu()) {
+    cpu::scale_gradients(scalar, scalings[0], scalings[1], by.const_data_ptr());
+  } else {
+    IN_CUDA(cuda::scale_gradients(scalar, scalings[0], scalings[1], by.const_data_ptr(),
+                                  stream_of(by)));
   }
-#endif
   return scaled;
 }
 

@@ -15,6 +15,13 @@
 #include <c10/cuda/CUDAStream.h>
 #endif
 
+// Runs `call` only in a build that has CUDA; no CUDA tensor reaches the kernels of any other.
+#ifdef CLSTANCE_WITH_CUDA
+#define IN_CUDA(call) call
+#else
+#define IN_CUDA(call) TORCH_INTERNAL_ASSERT(false)
+#endif
+
 namespace clstance {
 
 using at::Tensor;

@@ -1,8 +1,9 @@
+// The losses' whole backward pass: multiply by the incoming gradient, and only then round.
 #pragma once
 
 #include "scalar.h"
 
-namespace clstance::cuda {
+namespace clstance {
 
 struct Scaling {
   const void* gradient;  // of the wide type
@@ -10,8 +11,15 @@ struct Scaling {
   int64_t count;
 };
 
-// out = gradient × *factor, rounded to `scalar`, for both in one launch. Either may be empty.
+// out = gradient × *factor, rounded to `scalar`, for both at once. Either may be empty.
+namespace cpu {
+void scale_gradients(Scalar scalar, const Scaling& first, const Scaling& second,
+                     const void* factor);
+}
+
+namespace cuda {
 void scale_gradients(Scalar scalar, const Scaling& first, const Scaling& second, const void* factor,
                      void* stream);
+}
 
-}  // namespace clstance::cuda
+}  // namespace clstance

@@ -8,13 +8,6 @@
 #include "cpu/narrow_products.h"
 #include "list_operator.h"
 
-// Runs `call` only in a build that has CUDA; no CUDA tensor reaches the kernels of any other.
-#ifdef CLSTANCE_WITH_CUDA
-#define IN_CUDA(call) call
-#else
-#define IN_CUDA(call) TORCH_INTERNAL_ASSERT(false)
-#endif
-
 namespace clstance {
 
 inline void* pointer(const Tensor& tensor) {

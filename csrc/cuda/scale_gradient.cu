@@ -1,4 +1,3 @@
-// The losses' whole backward pass: multiply by the incoming gradient, and only then round.
 #include "../scale_gradient.h"
 #include "team.cuh"
 
