@@ -70,11 +70,16 @@ def memory_hops(
     return output.to(dtype), q.to(dtype)
 
 
+def _queries_like(claims: Tensor, passages: Tensor) -> Tensor:
+    """The CPU keeps a claim times its matrix in at least float32."""
+    like = reference.widen(claims) if claims.is_cpu else claims
+    return like.new_empty(claims.shape[0], passages.shape[1])
+
+
 @kernels.fake("bilinear_scores_forward")
 def _bilinear_shapes(inputs: list[Tensor]) -> list[Tensor]:
     claims, _, evidence, _ = inputs
-    passages, width = evidence.shape
-    return [claims.new_empty(passages), claims.new_empty(claims.shape[0], width)]
+    return [claims.new_empty(evidence.shape[0]), _queries_like(claims, evidence)]
 
 
 @kernels.fake("memory_hops_forward")
@@ -84,8 +89,8 @@ def _hops_shapes(inputs: list[Tensor]) -> list[Tensor]:
     return [
         claims.new_empty(index.shape[0], passage_cnn.shape[1] + 6),
         claims.new_empty(tfidf.shape),
-        claims.new_empty(claims.shape[0], passage_lstm.shape[1]),
-        claims.new_empty(claims.shape[0], passage_cnn.shape[1]),
+        _queries_like(claims, passage_lstm),
+        _queries_like(claims, passage_cnn),
         reference.widen(tfidf).new_empty(tfidf.shape[0], 3),
         index.new_empty(index.shape[0] + 8, 4),
     ]

@@ -16,7 +16,7 @@ Bilinear describe(const Tensors& in) {
 
 Tensors forward(at::TensorList inputs) {
   const c10::DeviceGuard device(inputs[0].device());
-  Tensors in = contiguous(inputs);
+  Tensors in = for_kernels(inputs);
   check_offsets(segments_of(in[kOffsets], in[kEvidence]), "evidence", in[0].is_cpu());
   Multiplier multiplier;
   in.push_back(multiplier.product(in[kClaims], in[kMatrix]));
@@ -29,13 +29,13 @@ Tensors forward(at::TensorList inputs) {
     IN_CUDA(
         cuda::bilinear_forward(describe(in), indices(flags), pointer(scores), stream_of(flags)));
   }
-  return {scores, in[kQueries]};
+  return {converted(scores, inputs[0].scalar_type()), in[kQueries]};
 }
 
 Tensors backward(at::TensorList saved, at::TensorList incoming, int64_t wanted) {
   const c10::DeviceGuard device(saved[0].device());
-  const Tensors in = contiguous(saved);
-  const Tensor g = incoming[0].contiguous();
+  const Tensors in = for_kernels(saved);
+  const Tensor g = for_kernels(incoming)[0];
   Tensors all(kInputs);
   HopGradients hop({kClaims, kMatrix, kEvidence}, in, in[kQueries], wanted, all);
   Bilinear problem = describe(in);
@@ -57,7 +57,7 @@ Tensors backward(at::TensorList saved, at::TensorList incoming, int64_t wanted) 
   if (adds_slices) hop.of_queries = hop.of_queries.sum(1);
   hop.from_queries(multiplier);
   multiplier.finish();
-  return only_defined(std::move(all));
+  return for_caller(std::move(all), saved[0].scalar_type());
 }
 
 Tensor call(const Tensor& claims, const Tensor& matrix, const Tensor& evidence,
@@ -68,7 +68,7 @@ Tensor call(const Tensor& claims, const Tensor& matrix, const Tensor& evidence,
   TORCH_CHECK_VALUE(offsets.sym_size(0) == claims.sym_size(0) + 1, "offsets has ",
                     offsets.sym_size(0), " entries, but needs one more than the ",
                     claims.sym_size(0), " rows of claims");
-  return apply_operator(op, inputs)[0];
+  return with_backward(op, inputs)[0];
 }
 
 TORCH_LIBRARY_FRAGMENT(clstance, library) {

@@ -72,7 +72,7 @@ Tensor new_entries(const Tensor& tfidf) {
 
 Tensors forward(at::TensorList inputs) {
   const c10::DeviceGuard device(inputs[0].device());
-  Tensors in = contiguous(inputs);
+  Tensors in = for_kernels(inputs);
   check_offsets(segments_of(in[kOffsets], in[kPassageLstm]), "passage_lstm", in[0].is_cpu());
   Multiplier multiplier;
   in.push_back(multiplier.product(in[kClaimLstm], in[kMatrixLstm]));
@@ -89,7 +89,9 @@ Tensors forward(at::TensorList inputs) {
   } else {
     IN_CUDA(cuda::hops_forward(hops, pointer(output), pointer(q), stream_of(q)));
   }
-  return {output, q, in[kQueryLstm], in[kQueryCnn], in[kEntries], in[kPairs]};
+  const auto type = inputs[0].scalar_type();
+  return {converted(output, type), converted(q, type), in[kQueryLstm],
+          in[kQueryCnn],           in[kEntries],       in[kPairs]};
 }
 
 // Backward sums the pairs of one text one after another. So where a few texts are in many pairs,
@@ -119,8 +121,8 @@ void add_copies(Tensor& gradient, int64_t copies) {
 
 Tensors backward(at::TensorList saved, at::TensorList incoming, int64_t wanted) {
   const c10::DeviceGuard device(saved[0].device());
-  Tensors in = contiguous(saved), all(kInputs);
-  const Tensors g = contiguous(incoming);
+  Tensors in = for_kernels(saved), all(kInputs);
+  const Tensors g = for_kernels(incoming);
   const int64_t claim_copies = copy_texts(in[kClaimLstm].size(0), in[kClaimIndex].size(0),
                                           in[kClaimIndex], in[kQueryLstm], in[kQueryCnn]);
   const int64_t document_copies = copy_texts(in[kOffsets].size(0) - 1, in[kTfidf].size(0),
@@ -161,7 +163,7 @@ Tensors backward(at::TensorList saved, at::TensorList incoming, int64_t wanted) 
   lstm.from_queries(multiplier);
   cnn.from_queries(multiplier);
   multiplier.finish();
-  return only_defined(std::move(all));
+  return for_caller(std::move(all), saved[0].scalar_type());
 }
 
 std::tuple<Tensor, Tensor> call(const Tensor& claim_lstm, const Tensor& claim_cnn,
@@ -173,7 +175,7 @@ std::tuple<Tensor, Tensor> call(const Tensor& claim_lstm, const Tensor& claim_cn
   const Tensor inputs[] = {claim_lstm,  claim_cnn,  passage_lstm, passage_cnn, offsets,
                            matrix_lstm, matrix_cnn, tfidf,        claim_index, document_index};
   check_arguments(kArguments, inputs);
-  const Tensors outputs = apply_operator(op, inputs);
+  const Tensors outputs = with_backward(op, inputs);
   return {outputs[0], outputs[1]};
 }
 

@@ -76,17 +76,4 @@ struct ListOperator {
   std::string inner(const char* suffix) const { return std::string("clstance::") + name + suffix; }
 };
 
-// The CPU kernels have no half types: widening first is faster there than half-precision products.
-inline Tensors apply_operator(const ListOperator& op, at::TensorList inputs) {
-  const auto type = inputs[0].scalar_type();
-  if (!inputs[0].is_cpu() || type == wide_type(inputs[0])) return with_backward(op, inputs);
-  Tensors wide = inputs.vec();
-  for (Tensor& input : wide) {
-    if (input.is_floating_point()) input = input.to(at::kFloat);
-  }
-  Tensors outputs = with_backward(op, wide);
-  for (Tensor& output : outputs) output = output.to(type);
-  return outputs;
-}
-
 }  // namespace clstance

@@ -25,16 +25,27 @@ Tensor new_records(int64_t count, const Tensor& beside) {
   return new_tensor({count, words}, beside.options().dtype(at::kLong));
 }
 
-inline Tensors contiguous(at::TensorList tensors) {
+inline Tensor converted(const Tensor& tensor, at::ScalarType type) {
+  if (tensor.scalar_type() == type) return tensor.contiguous();
+  return new_tensor(tensor.sizes(), tensor.options().dtype(type)).copy_(tensor);
+}
+
+// Contiguous and, on the CPU, not in half precision: widening is faster there than half products.
+inline Tensors for_kernels(at::TensorList tensors) {
   Tensors all;
   all.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) all.push_back(tensor.contiguous());
+  for (const Tensor& tensor : tensors) {
+    const bool widens = tensor.is_cpu() && tensor.is_floating_point();
+    all.push_back(converted(tensor, widens ? wide_type(tensor) : tensor.scalar_type()));
+  }
   return all;
 }
 
-inline Tensors only_defined(Tensors tensors) {
-  std::erase_if(tensors, [](const Tensor& tensor) { return !tensor.defined(); });
-  return tensors;
+// The gradients that were made, in the inputs' type.
+inline Tensors for_caller(Tensors gradients, at::ScalarType type) {
+  std::erase_if(gradients, [](const Tensor& gradient) { return !gradient.defined(); });
+  for (Tensor& gradient : gradients) gradient = converted(gradient, type);
+  return gradients;
 }
 
 // Collects matrix products, so that those which our kernels suit can share one launch.

@@ -28,8 +28,9 @@ def test_opcheck(device, operator, case):
 
 
 @both
-def test_inner_operators_have_true_shape_functions(device, operator, case):
-    inputs = [value.detach() for value in case(device).values()]
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_opcheck_of_the_inner_shape_functions(device, operator, case, dtype):
+    inputs = [value.detach() for value in case(device, dtype).values()]
     forward = getattr(torch.ops.clstance, f"{operator.__name__}_forward").default
     backward = getattr(torch.ops.clstance, f"{operator.__name__}_backward").default
     results, outputs = forward(inputs), 2 if operator is memory_hops else 1
