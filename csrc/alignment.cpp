@@ -187,7 +187,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> alignment_with_gradients(
   check_side(target, target_labels, source);
   TORCH_CHECK_VALUE(!paired || source.size(0) == target.size(0),
                     "paired needs as many target rows as source rows");
-  const c10::DeviceGuard device(source.device());
+  const KernelScope scope(source);
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   const auto options = source.options().dtype(wide_type(source));
   const auto type = source.is_cuda() ? source.scalar_type() : wide_type(source);

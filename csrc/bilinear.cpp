@@ -15,7 +15,7 @@ Bilinear describe(const Tensors& in) {
 }
 
 Tensors forward(at::TensorList inputs) {
-  const c10::DeviceGuard device(inputs[0].device());
+  const KernelScope scope(inputs[0]);
   Tensors in = for_kernels(inputs);
   check_offsets(segments_of(in[kOffsets], in[kEvidence]), "evidence", in[0].is_cpu());
   Multiplier multiplier;
@@ -33,7 +33,7 @@ Tensors forward(at::TensorList inputs) {
 }
 
 Tensors backward(at::TensorList saved, at::TensorList incoming, int64_t wanted) {
-  const c10::DeviceGuard device(saved[0].device());
+  const KernelScope scope(saved[0]);
   const Tensors in = for_kernels(saved);
   const Tensor g = for_kernels(incoming)[0];
   Tensors all(kInputs);

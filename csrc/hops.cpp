@@ -71,7 +71,7 @@ Tensor new_entries(const Tensor& tfidf) {
 }
 
 Tensors forward(at::TensorList inputs) {
-  const c10::DeviceGuard device(inputs[0].device());
+  const KernelScope scope(inputs[0]);
   Tensors in = for_kernels(inputs);
   check_offsets(segments_of(in[kOffsets], in[kPassageLstm]), "passage_lstm", in[0].is_cpu());
   Multiplier multiplier;
@@ -120,7 +120,7 @@ void add_copies(Tensor& gradient, int64_t copies) {
 }
 
 Tensors backward(at::TensorList saved, at::TensorList incoming, int64_t wanted) {
-  const c10::DeviceGuard device(saved[0].device());
+  const KernelScope scope(saved[0]);
   Tensors in = for_kernels(saved), all(kInputs);
   const Tensors g = for_kernels(incoming);
   const int64_t claim_copies = copy_texts(in[kClaimLstm].size(0), in[kClaimIndex].size(0),

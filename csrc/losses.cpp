@@ -11,7 +11,7 @@ namespace {
 Tensors scale_gradients(at::TensorList gradients, const Tensor& factor, at::ScalarType type) {
   TORCH_CHECK_VALUE(!gradients.empty() && gradients.size() <= 2 && factor.numel() == 1,
                     "expected one or two gradients and one factor");
-  const c10::DeviceGuard device(factor.device());
+  const KernelScope scope(factor);
   const auto wide = type == at::kDouble ? at::kDouble : at::kFloat;
   Tensors scaled;
   Tensor values[2];

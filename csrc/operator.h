@@ -42,6 +42,14 @@ inline at::ScalarType wide_type(const Tensor& tensor) {
   return tensor.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
 }
 
+// Held while a kernel runs. Under autocast, torch would hand it a sum in a type it does not expect.
+struct KernelScope {
+  explicit KernelScope(const Tensor& like) : device(like.device()) {}
+
+  c10::DeviceGuard device;
+  c10::impl::ExcludeDispatchKeyGuard no_autocast{c10::autocast_dispatch_keyset};
+};
+
 inline Tensor new_tensor(at::IntArrayRef shape, at::TensorOptions options) {
   if (!options.device().is_cpu()) return at::empty(shape, options);
   return cpu::recycled_tensor(shape, options.dtype().toScalarType());

@@ -127,7 +127,7 @@ std::tuple<Tensor, Tensor> supcon_with_gradient(const Tensor& embeddings, const 
                                                 const std::optional<Tensor>& groups,
                                                 int64_t ignore_index, bool wanted) {
   check_arguments(embeddings, labels, weights, groups);
-  const c10::DeviceGuard device(embeddings.device());
+  const KernelScope scope(embeddings);
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   const auto wide = wide_type(embeddings);
   const auto options = embeddings.options().dtype(wide);

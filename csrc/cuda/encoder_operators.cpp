@@ -26,7 +26,7 @@ Tensor add_layer_norm(const Tensor& hidden, const Tensor& update, const Tensor& 
   const int64_t width = hidden.size(1);
   TORCH_CHECK_VALUE(width % cuda::kNormPack == 0 && width <= cuda::kWidestNorm,
                     "the width must be a multiple of 8 up to 2048, but is ", width);
-  const c10::DeviceGuard guard(hidden.device());
+  const KernelScope scope(hidden);
   const Tensor inputs[] = {loadable(hidden, "hidden", hidden.sizes(), hidden),
                            loadable(update, "update", hidden.sizes(), hidden),
                            loadable(gain, "gain", {width}, hidden),
@@ -45,7 +45,7 @@ Tensor span_means(const Tensor& hidden, const Tensor& offsets) {
   check_hidden(hidden);
   check_dims(offsets, "offsets", 1, "[spans + 1]");
   check_same_device(offsets, "offsets", hidden, "hidden");
-  const c10::DeviceGuard guard(hidden.device());
+  const KernelScope scope(hidden);
   const Tensor rows = hidden.contiguous(), bounds = offsets.contiguous();
   const Tensor out =
       rows.new_empty({bounds.size(0) - 1, rows.size(1)}, rows.options().dtype(at::kFloat));

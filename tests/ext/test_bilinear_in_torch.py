@@ -73,6 +73,20 @@ def test_backward_under_autocast_keeps_float32(device, operator, case):
         torch.testing.assert_close(torch.autograd.grad(loss, leaves_of(arguments)), expected)
 
 
+@pytest.mark.parametrize(
+    ("operator", "case", "sizes"),
+    [
+        (bilinear_scores, bilinear_case, {"lengths": [700]}),
+        (memory_hops, hops_case, {"lengths": [2], "pairs": [(0, 0)] * 300}),
+    ],
+)
+def test_backward_under_autocast_adds_up_partial_sums(device, operator, case, sizes):
+    arguments = case(device, torch.bfloat16, **sizes).values()
+    with torch.autocast(device.type, torch.bfloat16):
+        got = results_of(operator, arguments)
+    torch.testing.assert_close(got, results_of(operator, arguments))
+
+
 @both
 def test_two_calls_and_two_backward_passes(device, operator, case):
     gradients = []

@@ -8,10 +8,10 @@ import os
 
 import torch
 
-from clstance_ext import build
+from clstance_ext import build, reference
 from tests.ext.simulator.compiling import build_library
 
-# torch has the products into a wider type only in CUDA.
+# torch has products into a wider type only in CUDA, and only there does autocast widen a sum.
 widening = torch.library.Library("aten", "IMPL")
 
 
@@ -23,6 +23,11 @@ def widened_addmm(base, left, right, dtype, *, beta=1, alpha=1, out):
     return out.copy_(beta * base + alpha * left.to(dtype) @ right.to(dtype))
 
 
+def widened_sum(tensor, dim, keepdim=False, *, dtype=None):
+    with torch.autocast("cpu", enabled=False):
+        return tensor.sum(dim, keepdim, dtype=dtype or reference.widen(tensor).dtype)
+
+
 def pytest_configure():
     os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"  # each buffer is then its own allocation
     library = build_library()
@@ -30,3 +35,4 @@ def pytest_configure():
     build.find_or_build = lambda: library
     widening.impl("mm.dtype_out", widened_mm, "CPU")
     widening.impl("addmm.dtype_out", widened_addmm, "CPU")
+    widening.impl("sum.dim_IntList", widened_sum, "AutocastCPU")
