@@ -9,11 +9,10 @@ set -euo pipefail
 device=${1:-}
 shift || true
 # Left out: tests that start processes of their own or exercise torch.compile, not the kernels.
-pytest=("${PYTHON:-python3}" -m pytest -q --capture=sys)
+pytest=("${PYTHON:-python3}" -m pytest -q --capture=sys -o testpaths=tests/ext)
 skipped="build or install or training_loops or instruction_sets or fallback or compile or opcheck"
 # Tests over billions of pairs would take racecheck or the simulator hours.
 huge="two_to_the_31 or large or memory_grows or survive"
-[ $# -gt 0 ] || set -- tests/ext
 export CLSTANCE_REQUIRE_KERNELS=1 KINETO_LOG_LEVEL=6
 
 case $device in
