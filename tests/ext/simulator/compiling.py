@@ -19,8 +19,9 @@ REWRITES = {
     r"#include <(cuda_|cub/|c10/cuda/).*": "",
     r"(?s)<<<(.*?)>>>": r" % simulator::Launch(\1)",
     r'asm volatile\("prefetch.*': "",
+    # The host code then takes CPU tensors for CUDA ones.
     r"\bis_(cpu|cuda)\(\)": lambda match: "is_cuda()" if match[1] == "cpu" else "is_cpu()",
-    r"DispatchKey::CUDA": "DispatchKey::CPU",
+    r'(impl\("\w+", c10::DispatchKey::)CUDA': r"\1CPU",  # operators that only CUDA has
 }
 COMMON = "-std=c++20 -fPIC -g1 -w -fvisibility=hidden -fno-strict-aliasing -Icsrc -Isimulator"
 KERNELS = (
