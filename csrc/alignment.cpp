@@ -156,7 +156,7 @@ void visit_all_pairs(Alignment& job, const Tensor& like, const bool (&wanted)[2]
     if (!wanted[index]) continue;
     side.slabs = tiled ? slabs_for(job, index) : 1;
     const int64_t column = side.slabs * side.padded * wide, size = column * (job.stride + 1);
-    side.products = tiled || like.is_cpu() ? space.bytes(size) : space.zeros(size);
+    side.products = tiled || like.is_cpu() ? space.bytes(size) : space.gpu_zeros(size);
     side.weights = static_cast<char*>(side.products) + column * job.stride;
   }
   const int64_t rows = job.sides[kSource].padded + job.sides[kTarget].padded;

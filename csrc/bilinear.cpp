@@ -29,7 +29,7 @@ Tensors forward(at::TensorList inputs) {
     IN_CUDA(
         cuda::bilinear_forward(describe(in), indices(flags), pointer(scores), stream_of(flags)));
   }
-  return {converted(scores, inputs[0].scalar_type()), in[kQueries]};
+  return {packed(scores, inputs[0].scalar_type()), in[kQueries]};
 }
 
 Tensors backward(at::TensorList saved, at::TensorList incoming, int64_t wanted) {

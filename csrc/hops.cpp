@@ -90,8 +90,8 @@ Tensors forward(at::TensorList inputs) {
     IN_CUDA(cuda::hops_forward(hops, pointer(output), pointer(q), stream_of(q)));
   }
   const auto type = inputs[0].scalar_type();
-  return {converted(output, type), converted(q, type), in[kQueryLstm],
-          in[kQueryCnn],           in[kEntries],       in[kPairs]};
+  return {packed(output, type), packed(q, type), in[kQueryLstm],
+          in[kQueryCnn],        in[kEntries],    in[kPairs]};
 }
 
 // Backward sums the pairs of one text one after another. So where a few texts are in many pairs,

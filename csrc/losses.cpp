@@ -12,17 +12,16 @@ Tensors scale_gradients(at::TensorList gradients, const Tensor& factor, at::Scal
   TORCH_CHECK_VALUE(!gradients.empty() && gradients.size() <= 2 && factor.numel() == 1,
                     "expected one or two gradients and one factor");
   const KernelScope scope(factor);
-  const auto wide = type == at::kDouble ? at::kDouble : at::kFloat;
   Tensors scaled;
   Tensor values[2];
   Scaling scalings[2] = {};
   for (size_t i = 0; i < gradients.size(); ++i) {
     check_same_device(factor, "factor", gradients[i], "gradients");
-    values[i] = packed(gradients[i], wide);
-    scaled.push_back(new_tensor(values[i].sizes(), factor.options().dtype(type)));
+    scaled.push_back(new_tensor(gradients[i].sizes(), factor.options().dtype(type)));
+    values[i] = packed(gradients[i], wide_type(scaled[i]));
     scalings[i] = {values[i].const_data_ptr(), scaled[i].data_ptr(), scaled[i].numel()};
   }
-  const Tensor by = packed(factor, wide);
+  const Tensor by = packed(factor, wide_type(scaled[0]));
   const Scalar scalar = scalar_of(scaled[0]);
   if (factor.is_cpu()) {
     cpu::scale_gradients(scalar, scalings[0], scalings[1], by.const_data_ptr());

@@ -19,9 +19,4 @@ std::tuple<at::Tensor, at::Tensor> supcon_with_gradient(const at::Tensor& embedd
                                                         const std::optional<at::Tensor>& groups,
                                                         int64_t ignore_index, bool gradient);
 
-// Contiguous and of the given type, with no call to the dispatcher if it already is.
-inline at::Tensor packed(const at::Tensor& tensor, at::ScalarType type) {
-  return (tensor.scalar_type() == type ? tensor : tensor.to(type)).contiguous();
-}
-
 }  // namespace clstance

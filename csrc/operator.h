@@ -55,6 +55,12 @@ inline Tensor new_tensor(at::IntArrayRef shape, at::TensorOptions options) {
   return cpu::recycled_tensor(shape, options.dtype().toScalarType());
 }
 
+// Contiguous and of the given type, with no call to the dispatcher if it already is.
+inline Tensor packed(const Tensor& tensor, at::ScalarType type) {
+  if (tensor.scalar_type() == type) return tensor.contiguous();
+  return new_tensor(tensor.sizes(), tensor.options().dtype(type)).copy_(tensor);
+}
+
 // `shape` is the wanted shape in words, such as "[rows, width]".
 inline void check_dims(const Tensor& tensor, const char* name, int64_t dims, const char* shape) {
   TORCH_CHECK_VALUE(tensor.dim() == dims, name, " must have shape ", shape, ", but has shape ",

@@ -25,18 +25,13 @@ Tensor new_records(int64_t count, const Tensor& beside) {
   return new_tensor({count, words}, beside.options().dtype(at::kLong));
 }
 
-inline Tensor converted(const Tensor& tensor, at::ScalarType type) {
-  if (tensor.scalar_type() == type) return tensor.contiguous();
-  return new_tensor(tensor.sizes(), tensor.options().dtype(type)).copy_(tensor);
-}
-
 // Contiguous and, on the CPU, not in half precision: widening is faster there than half products.
 inline Tensors for_kernels(at::TensorList tensors) {
   Tensors all;
   all.reserve(tensors.size());
   for (const Tensor& tensor : tensors) {
     const bool widens = tensor.is_cpu() && tensor.is_floating_point();
-    all.push_back(converted(tensor, widens ? wide_type(tensor) : tensor.scalar_type()));
+    all.push_back(packed(tensor, widens ? wide_type(tensor) : tensor.scalar_type()));
   }
   return all;
 }
@@ -44,7 +39,7 @@ inline Tensors for_kernels(at::TensorList tensors) {
 // The gradients that were made, in the inputs' type.
 inline Tensors for_caller(Tensors gradients, at::ScalarType type) {
   std::erase_if(gradients, [](const Tensor& gradient) { return !gradient.defined(); });
-  for (Tensor& gradient : gradients) gradient = converted(gradient, type);
+  for (Tensor& gradient : gradients) gradient = packed(gradient, type);
   return gradients;
 }
 

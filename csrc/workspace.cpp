@@ -50,15 +50,13 @@ void* Workspace::bytes(int64_t count) {
   return spare_ + spare_bytes_;
 }
 
-void* Workspace::zeros(int64_t count) {
+void* Workspace::gpu_zeros(int64_t count) {
+  TORCH_INTERNAL_ASSERT(on_gpu_);
   void* data = bytes(count);
 #ifdef CLSTANCE_WITH_CUDA
-  if (on_gpu_) {
-    C10_CUDA_CHECK(cudaMemsetAsync(data, 0, count, static_cast<cudaStream_t>(stream_)));
-    return data;
-  }
+  C10_CUDA_CHECK(cudaMemsetAsync(data, 0, count, static_cast<cudaStream_t>(stream_)));
 #endif
-  return std::memset(data, 0, count);
+  return data;
 }
 
 bool Workspace::read(void* host, const void* device, int64_t count) const {

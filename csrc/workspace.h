@@ -16,7 +16,7 @@ class Workspace {
 
   void* stream() const { return stream_; }
   void* bytes(int64_t count);
-  void* zeros(int64_t count);
+  void* gpu_zeros(int64_t count);
 
   template <typename T>
   T* array(int64_t count) {

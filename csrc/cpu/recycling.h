@@ -6,8 +6,10 @@
 
 namespace clstance::cpu {
 
-// Like at::empty, but a large tensor gets the memory of a recently freed one if there is any.
+// A large block gets the memory of a recently freed one if there is any.
 c10::Allocator& recycler();
+
+// Like at::empty, with memory from the recycler.
 at::Tensor recycled_tensor(at::IntArrayRef shape, at::ScalarType type);
 
 }  // namespace clstance::cpu
