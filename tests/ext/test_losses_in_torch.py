@@ -150,6 +150,8 @@ def gradient_rows(function, *arguments):
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_no_gradient_is_computed_without_grad_mode(device, loss, mode):
     case = loss.case(device, torch.float64)
+    by_subset_sums = loss.function is alignment_loss and not in_cuda(device)
+    assert count_products(loss.function, *case) == (1 if by_subset_sums else 3)
     assert all(gradient_rows(loss.function, *case))
     with mode():
         assert not any(gradient_rows(loss.function, *case))
